@@ -1,0 +1,1 @@
+"""Integer expressions: their reader, ranges, normal form and the bridges to solvers."""

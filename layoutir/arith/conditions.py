@@ -1,0 +1,149 @@
+"""The normal form of conditions: `and` and `or` over `sum >= 0`, `sum == 0` and `sum != 0`.
+
+Each part of a junction is simplified knowing the parts before it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import Expr
+from layoutir.arith.normal import Bindings, Scope
+from layoutir.arith.poly import ZERO, Poly, constant, of_atom
+
+
+@dataclass(frozen=True)
+class Test:
+    """`poly op 0` for `>=`, `==` and `!=`; or `parts` joined by `and` or `or`."""
+
+    op: str
+    poly: Poly = ZERO
+    parts: tuple[Test, ...] = ()
+
+    def negated(self) -> Test:
+        if self.op == ">=":
+            return Test(">=", -self.poly - 1)
+        if self.op in ("==", "!="):
+            return Test("!=" if self.op == "==" else "==", self.poly)
+        parts = tuple(part.negated() for part in self.parts)
+        return Test("or" if self.op == "and" else "and", parts=parts)
+
+    def comparisons(self) -> list[Test]:
+        if self.op in ("and", "or"):
+            return [leaf for part in self.parts for leaf in part.comparisons()]
+        return [self]
+
+    def to_expr(self, scope: Scope | None = None) -> Expr:
+        """As an expression; given a scope, `j >= 7` reads `j == 7` where j ends at 7."""
+        if self.op in ("and", "or"):
+            join = ex.all_of if self.op == "and" else ex.any_of
+            return join(part.to_expr(scope) for part in self.parts)
+        op, poly = self.op, self.poly
+        if op == ">=" and scope is not None and poly.varies and len(poly.terms) == 1:
+            op = "==" if scope.bounds(poly)[1] == 0 else op
+        if poly.terms and poly.terms[poly.leading()] < 0:
+            op, poly = "<=" if op == ">=" else op, -poly
+        left = Poly({a: c for a, c in poly.terms.items() if a.varies or (c > 0 and not poly.varies)})
+        return ex.compare(op, left.to_expr(), (left - poly).to_expr())
+
+
+ALWAYS = Test("and")
+NEVER = Test("or")
+
+
+def _join(op: str, parts: list[Test]) -> Test:
+    absorbing = NEVER if op == "and" else ALWAYS
+    flat = [inner for part in parts for inner in (part.parts if part.op == op else (part,))]
+    flat = list(dict.fromkeys(flat))
+    if absorbing in flat or any(part.negated() in flat for part in flat):
+        return absorbing
+    return flat[0] if len(flat) == 1 else Test(op, parts=tuple(flat))
+
+
+def _lone_quotient(scope: Scope, x: Poly) -> tuple[Poly, Poly, Poly, int] | None:
+    """(y, d, rest, sign) with `x == sign * (y // d) + rest`, if nothing in the rest varies."""
+    varying = [(atom, c) for atom, c in x.terms.items() if atom.varies or not x.varies]
+    if len(varying) == 1:
+        atom, sign = varying[0]
+        if atom.op == "//" and abs(sign) == 1 and scope.is_positive(atom.args[1]):
+            return atom.args[0], atom.args[1], x.plus(of_atom(atom), -sign), sign
+    return None
+
+
+def at_least_zero(scope: Scope, x: Poly) -> Test:
+    if scope.is_nonnegative(x):
+        return ALWAYS
+    if scope.is_positive(-x):
+        return NEVER
+    x = x.split(constant(x.content()))[0]
+    lone = _lone_quotient(scope, x)
+    if lone is None:
+        return Test(">=", x)
+    y, d, rest, sign = lone
+    return at_least_zero(scope, y + rest * d if sign > 0 else (rest + 1) * d - 1 - y)
+
+
+def is_zero(scope: Scope, a: Poly, b: Poly) -> Test:
+    """The test `a - b == 0`."""
+    if scope.are_equal(a, b):
+        return ALWAYS
+    x = scope.tidy(a - b)
+    if x.is_const or x.const % x.content() or scope.is_positive(x) or scope.is_positive(-x):
+        return NEVER
+    x = x.split(constant(x.content() if x.terms[x.leading()] > 0 else -x.content()))[0]
+    if _lone_quotient(scope, x) is not None:
+        return _join("and", [at_least_zero(scope, x), at_least_zero(scope, -x)])
+    if len(x.terms) == 1 and x.leading().name and 0 in scope.bounds(x):
+        return at_least_zero(scope, -x if scope.bounds(x)[0] == 0 else x)
+    return Test("==", x)
+
+
+def assume(scope: Scope, test: Test) -> None:
+    """Teach `scope` as much of `test` as inequalities can say."""
+    if test.op == "and":
+        for part in test.parts:
+            assume(scope, part)
+    elif test.op in (">=", "=="):
+        scope.learn(test.poly)
+        if test.op == "==":
+            scope.learn(-test.poly)
+    elif test.op == "!=":
+        for side in (test.poly, -test.poly):
+            if scope.is_nonnegative(side):
+                scope.learn(side - 1)
+
+
+def normal_test(scope: Scope, condition: Expr, bindings: Bindings | None = None) -> Test:
+    if condition.op == "bool":
+        return ALWAYS if condition.leaf else NEVER
+    if condition.op in ("and", "or"):
+        return _normal_junction(scope, condition, bindings)
+    a, b = scope.forms(condition.args, bindings)
+    if condition.op in ("==", "!="):
+        equal = is_zero(scope, a, b)
+        return equal if condition.op == "==" else equal.negated()
+    gap = scope.tidy(a - b if condition.op in (">", ">=") else b - a)
+    return at_least_zero(scope, gap if condition.op in (">=", "<=") else gap - 1)
+
+
+def _normal_junction(scope: Scope, condition: Expr, bindings: Bindings | None) -> Test:
+    conjunction = condition.op == "and"
+    unit, absorbing = (ALWAYS, NEVER) if conjunction else (NEVER, ALWAYS)
+    parts: list[Test] = []
+    inner = scope
+    for position, part in enumerate(condition.args, 1):
+        test = normal_test(inner, part, bindings)
+        if test == absorbing:
+            return absorbing
+        if test != unit:
+            parts.append(test)
+            if position < len(condition.args):
+                inner = inner.fork() if inner is scope else inner
+                assume(inner, test if conjunction else test.negated())
+    return _join(condition.op, parts)
+
+
+def simplify_condition(scope: Scope, condition: Expr) -> Expr:
+    """An equivalent condition for people to read."""
+    return normal_test(scope, condition).to_expr(scope)

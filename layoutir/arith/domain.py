@@ -1,0 +1,47 @@
+"""A domain: the index variables of a question with their extents, and what holds of the sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from layoutir.arith import expr as ex
+from layoutir.arith.conditions import assume, normal_test
+from layoutir.arith.expr import TRUE, Expr, IntLike
+from layoutir.arith.intervals import Interval, interval_of
+from layoutir.arith.normal import Scope
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Every point with `0 <= axis < extent`, at all sizes of at least 1 that meet `given`."""
+
+    axes: tuple[Expr, ...] = ()
+    extents: tuple[IntLike, ...] = ()
+    given: Expr = TRUE
+
+    def joined(self, axes: Sequence[Expr], extents: Sequence[IntLike]) -> Domain:
+        return Domain((*self.axes, *axes), (*self.extents, *extents), self.given)
+
+    def items(self) -> list[tuple[Expr, IntLike]]:
+        return list(zip(self.axes, self.extents, strict=True))
+
+    def sizes(self, *also: IntLike) -> tuple[Expr, ...]:
+        found = ex.variables(self.given, *self.extents, *also, kind="size")
+        return tuple(sorted(found, key=lambda size: size.leaf))
+
+    def membership(self) -> Expr:
+        """The condition for a point to belong, but for sizes being at least 1."""
+        return ex.all_of([self.given, *(ex.within(axis, 0, n) for axis, n in self.items())])
+
+    def ranges(self) -> dict[Expr, Interval]:
+        return {
+            axis: (0, max(interval_of(ex.as_expr(extent), {})[1] - 1, 0))
+            for axis, extent in self.items()
+        }
+
+    def scope(self) -> Scope:
+        scope = Scope()
+        assume(scope, normal_test(scope, self.given))
+        scope.learn_axes(dict(self.items()))
+        return scope

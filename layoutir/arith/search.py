@@ -1,0 +1,139 @@
+"""Is there a point of a domain that meets a condition? Every question ends up here.
+
+Cheap methods go first. "None" comes only from a method that covers the whole domain, and a point
+is returned only after it has been checked in Python integers.
+"""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from layoutir.arith import expr as ex
+from layoutir.arith import smt, z3_bridge
+from layoutir.arith.conditions import normal_test
+from layoutir.arith.domain import Domain
+from layoutir.arith.evaluate import Evaluator, evaluate_on_grid
+from layoutir.arith.expr import FALSE, Expr
+from layoutir.errors import LayoutError, UndecidedError
+
+Point = dict[Expr, int]
+
+_PROBES = 24
+_SIZES_TO_PROBE = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 32)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Limits in units of work, not time, so that a slow machine gives the same answers."""
+
+    solver_units: int = 8_000_000
+    cells: int = 1 << 16
+
+
+DEFAULT_BUDGET = Budget()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A point; or that there is none (`decided`), and by which method; or neither."""
+
+    point: Point | None = None
+    decided: bool = True
+    method: str = ""
+
+    @property
+    def is_empty(self) -> bool:
+        return self.decided and self.point is None
+
+
+UNDECIDED = Outcome(decided=False)
+
+
+def find(condition: Expr, domain: Domain, budget: Budget = DEFAULT_BUDGET) -> Outcome:
+    if condition == FALSE or 0 in domain.extents:
+        return Outcome(method="normal form")
+    return find_in_forms([normal_test(domain.scope(), condition).to_expr(), condition], domain, budget)
+
+
+def find_or_raise(condition: Expr, domain: Domain, question: str) -> Point | None:
+    outcome = find(condition, domain)
+    if not outcome.decided:
+        raise UndecidedError(f"cannot decide {question}; try simpler expressions or constant sizes")
+    return outcome.point
+
+
+def find_in_forms(forms: Sequence[Expr], domain: Domain, budget: Budget) -> Outcome:
+    """Search with several equivalent conditions: the simplest first, the one as written last."""
+    if FALSE in forms or 0 in domain.extents:
+        return Outcome(method="normal form")
+    sizes = domain.sizes(*forms)
+    checker = Evaluator([ex.all_of([domain.membership(), forms[-1]])])
+
+    def meets(point: Point) -> bool:
+        try:
+            return bool(checker.at(point)[0])
+        except LayoutError:
+            return False
+
+    used = ex.variables(forms[0])
+    spans = {axis: extent if axis in used else 1 for axis, extent in domain.items()}
+    if not sizes and math.prod(spans.values()) <= budget.cells:
+        grid = {axis: range(n) for axis, n in spans.items() if isinstance(n, int) and n > 1}
+        hits = np.argwhere(evaluate_on_grid([ex.all_of([domain.given, forms[0]])], grid)[0])
+        if not len(hits):
+            return Outcome(method="checking every cell")
+        first = {**dict.fromkeys(domain.axes, 0), **dict(zip(grid, hits[0].tolist(), strict=True))}
+        if meets(first):
+            return Outcome(first)
+    for point in probes(domain, sizes, _PROBES):
+        if meets(point):
+            return Outcome(point)
+    for text, effort in _attempts(forms, domain, budget):
+        answer, point = z3_bridge.check(text, (*sizes, *domain.axes), effort)
+        if answer == "unsat":
+            return Outcome(method="z3")
+        if answer == "sat" and meets(point):
+            return Outcome(point)
+    return UNDECIDED
+
+
+def probes(domain: Domain, sizes: Sequence[Expr], count: int) -> Iterator[Point]:
+    """Up to `count` points of the domain: first, last, then random, at growing sizes."""
+    rng = random.Random(0)
+    shape_at = Evaluator([domain.given, *map(ex.as_expr, domain.extents)])
+    for attempt in range(count * (4 if sizes else 1)):
+        choices = _SIZES_TO_PROBE[: 1 + attempt // 2]
+        point = {size: rng.choice(choices) for size in sizes}
+        try:
+            allowed, *extents = shape_at.at(point)
+        except LayoutError:
+            continue
+        if allowed and all(extent > 0 for extent in extents):
+            for axis, n in zip(domain.axes, extents, strict=True):
+                mixed = (0, n - 1, rng.randrange(n), rng.randrange(n), rng.randrange(n))
+                point[axis] = mixed[attempt] if attempt < 2 else rng.choice(mixed)
+            yield point
+
+
+def _attempts(forms: Sequence[Expr], domain: Domain, budget: Budget) -> Iterator[tuple[str, int]]:
+    """Every encoding with a little effort, then each again with more."""
+    encodings = ["quotients", "native"]
+    if any(node.op in ex.BITWISE for node in ex.walk(forms[0])):
+        encodings.insert(0, "bits")
+    texts: dict[str, None] = {}
+    for encoding in encodings:
+        for form in forms:
+            try:
+                text = smt.script(form, domain, encoding)
+            except smt.NotEncodable:
+                continue
+            if text not in texts and budget.solver_units > 0:
+                texts[text] = None
+                yield text, max(budget.solver_units // 64, 1)
+    for text in texts:
+        yield text, max(budget.solver_units // len(texts), 1)

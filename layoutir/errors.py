@@ -1,0 +1,17 @@
+"""The error family: everything that layoutir raises is a `LayoutError`."""
+
+
+class LayoutError(ValueError):
+    """Bad input. The message names the cause and, where there is one, the fix."""
+
+
+class ParseError(LayoutError):
+    """Text that is not a valid expression or `.lir` file."""
+
+
+class PromiseError(LayoutError):
+    """Promises or conditions that cannot all hold, so that any proof would be vacuous."""
+
+
+class UndecidedError(LayoutError):
+    """A question that must have an answer lies beyond the solvers or their budget."""

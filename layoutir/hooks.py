@@ -1,0 +1,17 @@
+"""The one table of calls from a lower floor to a higher one, each imported on first use."""
+
+from importlib import import_module
+from typing import Any
+
+_HOOKS = {
+    "print_chain": ("layoutir.syntax.printer", "print_chain"),
+    "named_layout": ("layoutir.layouts", "get"),
+    "map_to_tvm": ("layoutir.tir.index_maps", "map_to_tvm"),
+    "map_from_tvm": ("layoutir.tir.index_maps", "map_from_tvm"),
+    "expr_from_tvm": ("layoutir.tir.expressions", "from_tvm"),
+}
+
+
+def call(hook: str, *args: Any, **kwargs: Any) -> Any:
+    module, function = _HOOKS[hook]
+    return getattr(import_module(module), function)(*args, **kwargs)

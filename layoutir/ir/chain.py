@@ -1,0 +1,286 @@
+"""`Chain`: an immutable list of data-movement ops on one input."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from layoutir import hooks
+from layoutir.arith import expr as ex
+from layoutir.arith.conditions import simplify_condition
+from layoutir.arith.convert import to_condition
+from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
+from layoutir.arith.normal import Scope
+from layoutir.arith.reader import read_predicate
+from layoutir.arith.search import find
+from layoutir.arith.sizes import (
+    Shape,
+    divisors_are_valid,
+    size_values,
+    to_shape,
+    to_sizes,
+    with_values,
+)
+from layoutir.errors import LayoutError
+from layoutir.ir import arguments, ops, reference
+from layoutir.ir.access import Access, axes, cells_of
+from layoutir.ir.binding import bind_sizes, check_array
+from layoutir.ir.index_map import IndexMap
+from layoutir.ir.ops import Op
+from layoutir.ir.promises import Assumption, Step, merged, promise_of, pull_back
+from layoutir.ir.region import Region
+from layoutir.ir.values import Constant, dtype_name, to_optional_value, to_value
+
+MAX_OPS = 10_000
+
+
+class Chain:
+    """Each method returns a new chain with one more op. Printing gives `.lir` text.
+
+    >>> pack = Chain((25,), "float32").transform_layout(lambda i: [i // 7, (i % 7) % 8], 0)
+    >>> pack.output_shape
+    (4, 8)
+    >>> pack.inverse().assumptions
+    (the input is 0 where j == 7 or 7*i + j >= 25,)
+    """
+
+    input_shape: Shape
+    output_shape: Shape
+    dtype: str
+    steps: tuple[Step, ...]
+    """The ops, with stated assumptions between them."""
+    stated_requirement: Expr
+
+    __iter__ = None
+
+    def __init__(self, shape: Any, dtype: Any = "float32") -> None:
+        input_shape = to_shape(shape, "the input's shape")
+        self.__dict__.update(
+            input_shape=input_shape,
+            output_shape=input_shape,
+            dtype=dtype_name(dtype),
+            steps=(),
+            stated_requirement=TRUE,
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError("a Chain is immutable; its methods return new chains")
+
+    def __getstate__(self) -> dict[str, Any]:
+        names = ("input_shape", "output_shape", "dtype", "steps", "stated_requirement")
+        return {name: getattr(self, name) for name in names}
+
+    def extended(self, steps: Iterable[Step], requirement: Expr = TRUE) -> Chain:
+        """This chain with ready-made steps and a requirement added."""
+        shape, added = self.output_shape, list[Step]()
+        for step in steps:
+            if isinstance(step, Op):
+                added.append(step := step.on(shape))
+                shape = step.output_shape
+            else:
+                added.append(Assumption(Region(shape, step.region.condition), step.value))
+        if len(self.steps) + len(added) > MAX_OPS:
+            raise LayoutError(f"a chain holds at most {MAX_OPS} ops; split it")
+        chain = Chain.__new__(Chain)
+        chain.__dict__.update(
+            self.__getstate__(),
+            output_shape=shape,
+            steps=(*self.steps, *added),
+            stated_requirement=ex.all_of([self.stated_requirement, requirement]),
+        )
+        return chain
+
+    def _with(self, op: type[Op], *fields: Any) -> Chain:
+        return self.extended([op(self.output_shape, *fields)])
+
+    def pad(self, paddings: Any, pad_value: Any = 0, mode: str = "constant") -> Chain:
+        """Add (low, high) or (low, high, interior) cells on each axis.
+
+        The mode is constant, edge, reflect or wrap, as in `numpy.pad`.
+        """
+        value = to_optional_value(pad_value, self.dtype) if mode == "constant" else None
+        return self._with(ops.Pad, arguments.to_paddings(paddings), value, mode)
+
+    def crop(self, start_indices: Any, slice_sizes: Any, cropped_value: Any = None) -> Chain:
+        """Keep a box. `cropped_value` promises what every dropped cell holds."""
+        start, sizes = to_sizes(start_indices, "start_indices"), to_sizes(slice_sizes, "slice_sizes")
+        return self._with(ops.Crop, start, sizes, to_optional_value(cropped_value, self.dtype))
+
+    def transform_layout(self, index_map: Any, pad_value: Any = None) -> Chain:
+        """Move each cell to where `index_map` says, and fill the rest with `pad_value`."""
+        mapping = IndexMap(index_map, len(self.output_shape))
+        return self._with(ops.Transform, mapping, to_optional_value(pad_value, self.dtype))
+
+    def inv_transform_layout(self, index_map: Any, shape: Any, pad_value: Any = None) -> Chain:
+        """Go back to the logical `shape`. `pad_value` promises what the padding holds."""
+        logical = to_shape(shape, "the logical shape")
+        mapping, value = IndexMap(index_map, len(logical)), to_optional_value(pad_value, self.dtype)
+        return self._with(ops.InverseTransform, mapping, logical, value)
+
+    def reshape(self, shape: Any, *more: Any) -> Chain:
+        return self._with(ops.Reshape, to_sizes((shape, *more) if more else shape, "the new shape"))
+
+    def transpose(self, axes: Any = None, *more: Any) -> Chain:
+        rank = len(self.output_shape)
+        order = range(rank)[::-1] if axes is None else (axes, *more) if more else axes
+        return self._with(ops.Transpose, arguments.to_axes(order, rank))
+
+    def flip(self, axis: Any = None) -> Chain:
+        rank = len(self.output_shape)
+        return self._with(ops.Flip, arguments.to_axes(range(rank) if axis is None else axis, rank))
+
+    def roll(self, shift: Any, axis: Any = None) -> Chain:
+        return self._with(ops.Roll, *arguments.to_roll(shift, axis, len(self.output_shape)))
+
+    def broadcast_to(self, shape: Any) -> Chain:
+        return self._with(ops.BroadcastTo, to_shape(shape, "the new shape"))
+
+    def __getitem__(self, key: Any) -> Chain:
+        return self._with(ops.Slice, arguments.to_key(key, len(self.output_shape)))
+
+    def assume(self, where: str | tuple[tuple[Expr, ...], Expr], value: Any) -> Chain:
+        """Promise that the cells named by text such as `"lambda i, j: j == 7"` hold `value`."""
+        if not isinstance(where, str | tuple):
+            raise LayoutError('assume takes the cells as text, such as "lambda i, j: j == 7"')
+        params, cells = read_predicate(where) if isinstance(where, str) else where
+        promised = to_value(value, self.dtype)
+        if len(params) != len(self.output_shape) or not isinstance(promised, Constant):
+            raise LayoutError(f"assume needs a number, and a lambda on shape {self.output_shape}")
+        for node in ex.walk(cells):
+            if node.op in (*ex.DIVISIONS, *ex.SHIFTS) and ex.variables(node.args[1], kind="index"):
+                raise LayoutError(f"in `{node}`, divide or shift by a constant or a size")
+        cells = ex.substitute(cells, dict(zip(params, axes(len(params)), strict=True)))
+        return self.extended([Assumption(Region(self.output_shape, cells), promised)])
+
+    def require(self, condition: Any) -> Chain:
+        """Restrict the chain to sizes that meet a condition such as `"n % 7 == 0"`."""
+        requirement = to_condition(condition)
+        if requirement == FALSE:
+            raise LayoutError(f"no size meets the requirement {condition!r}")
+        return self.extended([], requirement)
+
+    def then(self, other: Chain) -> Chain:
+        """This chain, followed by `other`."""
+        if not isinstance(other, Chain):
+            raise LayoutError(f"`then` takes a Chain, not {type(other).__name__}")
+        fits = FALSE
+        if len(self.output_shape) == len(other.input_shape):
+            fits = simplify_condition(Scope(), ex.all_equal(self.output_shape, other.input_shape))
+        if fits == FALSE or self.dtype != other.dtype:
+            raise LayoutError(
+                f"the first chain gives {self.dtype} of shape {self.output_shape}, "
+                f"but the second takes {other.dtype} of shape {other.input_shape}"
+            )
+        return self.extended(other.steps, ex.all_of([fits, other.stated_requirement]))
+
+    def inverse(self) -> Chain:
+        """The chain that undoes this one; an error if an op loses data."""
+        undone: list[Step] = []
+        for step in reversed(self.steps):
+            undone += step.inverse() if isinstance(step, Op) else [step]
+        return Chain(self.output_shape, self.dtype).extended(undone).restricted_to(self.requirement)
+
+    def restricted_to(self, requirement: Expr) -> Chain:
+        """This chain, stating those parts of `requirement` that it does not have already."""
+        own = self.requirements
+        return self.extended([], ex.all_of(c for c in ex.conjuncts(requirement) if c not in own))
+
+    @cached_property
+    def ops(self) -> tuple[Op, ...]:
+        return tuple(step for step in self.steps if isinstance(step, Op))
+
+    @cached_property
+    def requirement(self) -> Expr:
+        """All of `requirements` as one condition."""
+        extents = [divisors_are_valid(*self.input_shape), *(ex.ge(n, 0) for n in self.input_shape)]
+        own = simplify_condition(Scope(), ex.all_of(extents))
+        return ex.all_of([own, self.stated_requirement, *(op.requirement for op in self.ops)])
+
+    @property
+    def requirements(self) -> tuple[Expr, ...]:
+        """The conditions on sizes under which every op is valid."""
+        return ex.conjuncts(self.requirement)
+
+    @cached_property
+    def assumptions(self) -> tuple[Assumption, ...]:
+        """What the chain's promises say about its input."""
+        found, before = [], list[Op]()
+        for step in self.steps:
+            promise = promise_of(step)
+            pulled = None if promise is None else pull_back(promise, before)
+            cells = cells_of(self.input_shape, self.requirement)
+            if pulled is not None and not find(pulled.region.condition, cells).is_empty:
+                found.append(pulled)
+            before += [step] if isinstance(step, Op) else []
+        return merged(found)
+
+    @cached_property
+    def access(self) -> Access:
+        """The whole chain as one Access, not simplified."""
+        access = Access.identity(self.output_shape)
+        for op in reversed(self.ops):
+            access = access.after(op.access)
+        return access
+
+    @cached_property
+    def sizes(self) -> tuple[Expr, ...]:
+        """The symbolic sizes that the chain names."""
+        roots = [*self.input_shape, self.stated_requirement]
+        for step in self.steps:
+            roots += step.sizes() if isinstance(step, Op) else [step.region.condition]
+        return ex.variables(*roots, kind="size")
+
+    def specialize(self, sizes: Mapping[Any, int]) -> Chain:
+        """The chain at given sizes; an error if a requirement fails there."""
+        return self.with_sizes(size_values(sizes))
+
+    def with_sizes(self, values: Mapping[Expr, IntLike]) -> Chain:
+        """The chain with each size variable replaced by a number or by other sizes."""
+        if not any(size in values for size in self.sizes):
+            return self
+        try:
+            chain = Chain([with_values(extent, values) for extent in self.input_shape], self.dtype)
+            requirement = ex.substitute(self.stated_requirement, values)
+            if requirement == FALSE:
+                raise LayoutError(f"the chain requires {self.stated_requirement}")
+            shape, steps = chain.input_shape, list[Step]()
+            for step in self.steps:
+                if isinstance(step, Op):
+                    steps.append(op := step.on(shape, values))
+                    shape = op.output_shape
+                else:
+                    steps.append(Assumption(step.region.with_sizes(values), step.value))
+            return chain.extended(steps, requirement)
+        except LayoutError as error:
+            where = ", ".join(f"{size} = {value}" for size, value in values.items())
+            raise type(error)(f"at {where}: {error}") from None
+
+    def for_input(self, shape: tuple[int, ...], sizes: Mapping[str, int] | None = None) -> Chain:
+        """The chain with constant sizes that takes an input of `shape`."""
+        return self.specialize(bind_sizes(self.input_shape, shape, self.sizes, sizes))
+
+    def reference(self, x: np.ndarray, sizes: Mapping[str, int] | None = None) -> np.ndarray:
+        """Run the chain op by op in plain NumPy, into fresh memory. Promises are not checked."""
+        x = np.asarray(x) if isinstance(x, np.generic) else x
+        check_array(x, self.dtype, "the input")
+        result = np.asarray(x)
+        for op in self.for_input(x.shape, sizes).ops:
+            result = np.asarray(reference.apply(op, result))
+        fresh = result.flags.owndata and result.flags.c_contiguous and result is not x
+        return result if fresh else np.array(result, order="C")
+
+    def _identity(self) -> tuple[Any, ...]:
+        return self.input_shape, self.dtype, self.steps, self.stated_requirement
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Chain) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        text: str = hooks.call("print_chain", self)
+        return text

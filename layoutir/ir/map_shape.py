@@ -1,0 +1,74 @@
+"""The physical shape of a map's formula, and the check that no output is negative."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from layoutir.arith import expr as ex
+from layoutir.arith.domain import Domain
+from layoutir.arith.evaluate import evaluate
+from layoutir.arith.expr import Expr
+from layoutir.arith.extrema import maximum
+from layoutir.arith.printing import tuple_text
+from layoutir.arith.projection import exists
+from layoutir.arith.search import find
+from layoutir.arith.sizes import Size, tidy_size, with_values
+from layoutir.errors import LayoutError, UndecidedError
+
+
+def extent_of(output: Expr, domain: Domain) -> Size:
+    """One more than the maximum, with each outermost `e % k` free to take any value below k."""
+    free: dict[Expr, Expr] = {}
+
+    def visit(node: Expr, args: list[Expr]) -> Expr:
+        if node.op == "%" and ex.variables(node, kind="index"):
+            digit = free.setdefault(node, ex.index_var(f"%{len(free)}"))
+            return -digit if node.args[1].op == "const" and node.args[1].leaf < 0 else digit
+        return ex.rebuild(node, args)
+
+    freed = ex.fold([output], visit)[0]
+    moduli = [tidy_size(node.args[1]) for node in free]
+    domain = domain.joined(list(free.values()), [abs(k) if isinstance(k, int) else k for k in moduli])
+    used = ex.variables(freed)
+    empty = {axis: ex.size_var(axis.leaf + " extent") for axis, n in domain.items() if n == 0}
+    if not any(axis in used for axis in empty):
+        extent = tidy_size(maximum(freed, domain) + 1)
+    else:
+        # An empty axis has no maximum: take the formula that holds for every other extent.
+        extents = tuple(empty.get(axis, n) for axis, n in domain.items())
+        try:
+            formula = maximum(freed, Domain(domain.axes, extents, domain.given)) + 1
+        except UndecidedError:
+            return 0
+        extent = tidy_size(with_values(formula, dict.fromkeys(empty.values(), 0)))
+    scope = Domain(given=domain.given).scope()
+    return tidy_size(scope.simplify(ex.maximum(extent, 0)))
+
+
+def stays_nonnegative(outputs: Sequence[Expr], domain: Domain) -> Expr:
+    """The condition on sizes for no output to be negative; an error if constant sizes fail it."""
+    conditions = []
+    scope = domain.scope()
+    for number, output in zip(itertools.count(), outputs):
+        if scope.is_nonnegative(scope.form(output)):
+            continue
+        negative = ex.compare("<", output, 0)
+        outcome = find(negative, domain)
+        if outcome.is_empty:
+            continue
+        if domain.sizes(output):
+            try:
+                empty = [ex.eq(extent, 0) for extent in domain.extents]
+                conditions.append(ex.any_of([*empty, ex.le(maximum(-output, domain), 0)]))
+            except UndecidedError:
+                conditions.append(ex.negate(exists(negative, Domain(given=domain.given), domain)))
+        elif outcome.point is None:
+            raise UndecidedError(f"cannot tell whether output {number} may be negative")
+        else:
+            index = tuple_text([outcome.point[axis] for axis in domain.axes])
+            raise LayoutError(
+                f"index {index} gives {evaluate(output, outcome.point)} in output {number}, "
+                "and an output cannot be negative; add an offset"
+            )
+    return ex.all_of(conditions)

@@ -1,0 +1,136 @@
+"""What every op provides."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+from layoutir.arith import expr as ex
+from layoutir.arith.conditions import simplify_condition
+from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
+from layoutir.arith.normal import Scope
+from layoutir.arith.sizes import Shape, check_shape, divisors_are_valid, tidy_size, with_values
+from layoutir.errors import LayoutError
+from layoutir.ir.access import Access, Case, axes
+from layoutir.ir.index_map import IndexMap
+from layoutir.ir.placement import Side
+from layoutir.ir.values import Constant
+
+
+@dataclass(frozen=True)
+class Op(ABC):
+    """One step on a tensor of `input_shape`. The other fields are its `Chain` method's arguments.
+
+    Constructing an op checks it: a condition that fails at every size is an error, and the others
+    become its `requirement`.
+    """
+
+    input_shape: Shape
+
+    name: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        _ = self.requirement
+        check_shape(self.output_shape, f"the result of {self.name}")
+
+    @abstractmethod
+    def _shape(self) -> Shape: ...
+
+    @abstractmethod
+    def _source(self, index: tuple[Expr, ...]) -> list[IntLike]:
+        """The input cell that the output cell at `index` reads."""
+
+    @abstractmethod
+    def inverse(self) -> list[Op]:
+        """Ops that undo this one; an error if it loses data."""
+
+    def _conditions(self) -> Iterator[tuple[Expr, str]]:
+        """What must hold for the op to be valid, each with the complaint if it does not."""
+        return iter(())
+
+    def _fills(self, index: tuple[Expr, ...]) -> list[Case]:
+        return []
+
+    def destinations(self) -> Side | None:
+        """Which input cells survive and where each lands; None if one may land in many places."""
+        return None
+
+    @property
+    def promise(self) -> Constant | None:
+        """The value that every cell which the op drops is promised to hold."""
+        return None
+
+    @cached_property
+    def requirement(self) -> Expr:
+        """The sizes at which the op is valid."""
+        divisors = divisors_are_valid(*_exprs_in(tuple(self.arguments().values())))
+        kept = [divisors]
+        for condition, complaint in self._conditions():
+            if condition != TRUE:
+                kept.append(simplify_condition(Scope(), condition))
+                if kept[-1] == FALSE:
+                    raise LayoutError(f"{self.name} on shape {self.input_shape}: {complaint}")
+        return simplify_condition(Scope(), ex.all_of(kept))
+
+    @cached_property
+    def output_shape(self) -> Shape:
+        return tuple(map(tidy_size, self._shape()))
+
+    @cached_property
+    def access(self) -> Access:
+        index = axes(len(self.output_shape))
+        source, fills = self._source(index), self._fills(index)
+        return Access.reading(self.input_shape, self.output_shape, source, fills)
+
+    def arguments(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in dataclasses.fields(self)[1:]}
+
+    def sizes(self) -> tuple[Expr, ...]:
+        return ex.variables(*_exprs_in(tuple(self.arguments().values())), kind="size")
+
+    def on(self, input_shape: Shape, sizes: Mapping[Expr, IntLike] | None = None) -> Op:
+        """The same call on another input, with `sizes` put into its arguments."""
+        if input_shape == self.input_shape and not sizes:
+            return self
+        arguments = {name: _filled(x, sizes or {}) for name, x in self.arguments().items()}
+        return type(self)(input_shape, **arguments)
+
+    def _loses_data(self, fix: str) -> LayoutError:
+        return LayoutError(f"{self.name} on shape {self.input_shape} loses data, so it has no inverse{fix}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"input_shape": self.input_shape, **self.arguments()}
+
+
+class Permutation(Op):
+    """An op that keeps every cell and adds none, so its inverse says where each lands."""
+
+    def destinations(self) -> Side:
+        (undo,) = self.inverse()
+        index = undo._source(axes(len(self.input_shape)))
+        return Side(self.input_shape, TRUE, tuple(map(ex.as_expr, index)))
+
+
+def _exprs_in(argument: Any) -> Iterator[Expr]:
+    if isinstance(argument, Expr):
+        yield argument
+    elif isinstance(argument, IndexMap):
+        yield from argument.sizes()
+    elif isinstance(argument, tuple):
+        for item in argument:
+            yield from _exprs_in(item)
+
+
+def _filled(argument: Any, sizes: Mapping[Expr, IntLike]) -> Any:
+    if isinstance(argument, Expr):
+        return with_values(argument, sizes)
+    if isinstance(argument, IndexMap):
+        return argument.with_sizes(sizes)
+    if isinstance(argument, tuple):
+        items = [_filled(item, sizes) for item in argument]
+        return tuple(items) if type(argument) is tuple else type(argument)(*items)
+    return argument

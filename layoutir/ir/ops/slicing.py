@@ -1,0 +1,104 @@
+"""NumPy's basic indexing: integers, slices of any step, and new axes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import Expr, IntLike
+from layoutir.arith.sizes import Shape, Size, product, tidy_size
+from layoutir.ir.access import axes
+from layoutir.ir.ops.base import Op
+from layoutir.ir.placement import Side
+
+
+class Span(NamedTuple):
+    """A `slice` that can be hashed."""
+
+    start: Size | None
+    stop: Size | None
+    step: int
+
+    def resolved(self, n: Size) -> tuple[Size, Size]:
+        """The first index and the number of cells on an axis of extent n, clamped as in Python."""
+        low, high = (0, n) if self.step > 0 else (-1, n - 1)
+
+        def clamped(bound: Size | None, default: Size) -> Size:
+            if bound is None:
+                return default
+            return tidy_size(ex.minimum(ex.maximum(_from_either_end(bound, n), low), high))
+
+        first = clamped(self.start, low if self.step > 0 else high)
+        stop = clamped(self.stop, high if self.step > 0 else low)
+        return first, tidy_size(ex.maximum(ex.ceildiv(stop - first, self.step), 0))
+
+
+WHOLE = Span(None, None, 1)
+
+Key = tuple[Size | Span | None, ...]
+
+
+def _from_either_end(index: Size, n: Size) -> Size:
+    is_negative = ex.minimum(ex.maximum(-index, 0), 1)
+    return tidy_size(index + is_negative * n)
+
+
+@dataclass(frozen=True)
+class Slice(Op):
+    """`key` has one integer or span for each input axis, and None for each new axis."""
+
+    key: Key
+
+    name = "getitem"
+
+    def _entries(self) -> list[tuple[Size | Span | None, Size]]:
+        extents = iter(self.input_shape)
+        return [(entry, 1 if entry is None else next(extents)) for entry in self.key]
+
+    def _conditions(self) -> Iterator[tuple[Expr, str]]:
+        for entry, n in self._entries():
+            if isinstance(entry, int | Expr):
+                yield ex.within(entry, -n, n), f"index {entry} is out of range on an axis of {n}"
+
+    def _shape(self) -> Shape:
+        kept = ((entry, n) for entry, n in self._entries() if not isinstance(entry, int | Expr))
+        return tuple(entry.resolved(n)[1] if isinstance(entry, Span) else 1 for entry, n in kept)
+
+    def _source(self, index: tuple[Expr, ...]) -> list[IntLike]:
+        source: list[IntLike] = []
+        remaining = iter(index)
+        for entry, n in self._entries():
+            if entry is None:
+                next(remaining)
+            elif isinstance(entry, Span):
+                source.append(entry.resolved(n)[0] + entry.step * next(remaining))
+            else:
+                source.append(_from_either_end(entry, n))
+        return source
+
+    def destinations(self) -> Side:
+        kept, index = [], []
+        remaining = iter(axes(len(self.input_shape)))
+        for entry, n in self._entries():
+            if entry is None:
+                index.append(ex.as_expr(0))
+            elif isinstance(entry, Span):
+                first, count = entry.resolved(n)
+                offset = next(remaining) - first
+                index.append(offset // entry.step)
+                kept += [ex.eq(offset % entry.step, 0), ex.within(index[-1], 0, count)]
+            else:
+                kept.append(ex.eq(next(remaining), _from_either_end(entry, n)))
+        return Side(self.input_shape, ex.all_of(kept), tuple(index))
+
+    def inverse(self) -> list[Op]:
+        from layoutir.ir.ops.views import Flip, Reshape
+
+        if tidy_size(product(self.output_shape) - product(self.input_shape)) != 0:
+            raise self._loses_data("; use crop with a cropped_value")
+        entries = enumerate(entry for entry in self.key if entry is not None)
+        backwards = tuple(axis for axis, e in entries if isinstance(e, Span) and e.step < 0)
+        ops: list[Op] = [Reshape(self.output_shape, self.input_shape), Flip(self.input_shape, backwards)]
+        return ops[self.output_shape == self.input_shape : 2 if backwards else 1]

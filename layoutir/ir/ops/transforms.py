@@ -1,0 +1,103 @@
+"""Into the layout of an index map, and back out of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import FALSE, Expr, IntLike
+from layoutir.arith.sizes import Shape
+from layoutir.ir.access import Case
+from layoutir.ir.index_map import IndexMap
+from layoutir.ir.ops.base import Op
+from layoutir.ir.placement import Placement, Side
+from layoutir.ir.values import Constant, Value
+
+
+@dataclass(frozen=True)
+class Transform(Op):
+    index_map: IndexMap
+    pad_value: Value | None = None
+
+    name = "transform_layout"
+
+    @cached_property
+    def placement(self) -> Placement:
+        return self.index_map.placed_on(self.input_shape)
+
+    def _conditions(self) -> Iterator[tuple[Expr, str]]:
+        placement = self.placement
+        yield placement.requirement, f"the map `{self.index_map}` is valid at no size"
+        if self.pad_value is None and placement.has_unpaired(placement.physical):
+            yield (
+                FALSE,
+                f"the map `{self.index_map}` may leave padding in shape {placement.physical.shape}; "
+                "give a pad_value, or layoutir.undef if nobody reads the padding",
+            )
+
+    def _shape(self) -> Shape:
+        return self.placement.physical.shape
+
+    def _source(self, index: tuple[Expr, ...]) -> list[IntLike]:
+        return list(self.placement.physical.partner)
+
+    def _fills(self, index: tuple[Expr, ...]) -> list[Case]:
+        padding = ex.negate(self.placement.physical.paired)
+        return [] if self.pad_value is None else [Case(padding, self.pad_value)]
+
+    def destinations(self) -> Side:
+        return self.placement.logical
+
+    def inverse(self) -> list[Op]:
+        if self.placement.has_unpaired(self.placement.logical):
+            raise self._loses_data("; use inv_transform_layout with a pad_value")
+        return [InverseTransform(self.output_shape, self.index_map, self.input_shape, self.pad_value)]
+
+
+@dataclass(frozen=True)
+class InverseTransform(Op):
+    """Back to the logical `shape`. `pad_value` promises what the padding holds."""
+
+    index_map: IndexMap
+    shape: Shape
+    pad_value: Value | None = None
+
+    name = "inv_transform_layout"
+
+    @cached_property
+    def placement(self) -> Placement:
+        return self.index_map.placed_on(self.shape)
+
+    def _conditions(self) -> Iterator[tuple[Expr, str]]:
+        yield ex.all_of(ex.ge(extent, 0) for extent in self.shape), "an extent is negative"
+        placement = self.placement
+        physical = placement.physical.shape
+        yield placement.requirement, f"the map `{self.index_map}` is valid at no size"
+        same_rank = len(physical) == len(self.input_shape)
+        yield (
+            ex.all_equal(physical, self.input_shape) if same_rank else FALSE,
+            f"the map `{self.index_map}` lays {self.shape} out as {physical}; "
+            "check the map and the logical shape",
+        )
+        if placement.has_unpaired(placement.logical):
+            yield FALSE, f"the map `{self.index_map}` drops cells of {self.shape}; use transform_layout"
+
+    def _shape(self) -> Shape:
+        return self.shape
+
+    def _source(self, index: tuple[Expr, ...]) -> list[IntLike]:
+        return list(self.placement.logical.partner)
+
+    def destinations(self) -> Side:
+        return self.placement.physical
+
+    @property
+    def promise(self) -> Constant | None:
+        return self.pad_value if isinstance(self.pad_value, Constant) else None
+
+    def inverse(self) -> list[Op]:
+        if self.pad_value is None and self.placement.has_unpaired(self.placement.physical):
+            raise self._loses_data("; say what the padding holds with pad_value")
+        return [Transform(self.output_shape, self.index_map, self.pad_value)]

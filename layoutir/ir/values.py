@@ -1,0 +1,145 @@
+"""Element types, and the values that fill padding. Values compare by their bits."""
+
+from __future__ import annotations
+
+import enum
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from layoutir.errors import LayoutError
+
+_ALIASES = {
+    "fp16": "float16",
+    "f16": "float16",
+    "fp32": "float32",
+    "f32": "float32",
+    "fp64": "float64",
+    "f64": "float64",
+    "bf16": "bfloat16",
+    "i8": "int8",
+    "s8": "int8",
+    "u8": "uint8",
+}
+_STANDARD = frozenset(
+    ["bool", "float16", "float32", "float64", "complex64", "complex128"]
+    + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+)
+_EXTENDED = ("bfloat16", "float8_")
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name.startswith(_EXTENDED):
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(name)
+
+
+def dtype_name(dtype: Any) -> str:
+    """The canonical name of a supported element type."""
+    try:
+        if isinstance(dtype, str) and dtype.isidentifier():
+            found = numpy_dtype(_ALIASES.get(dtype, dtype))
+        else:
+            found = np.dtype(object if dtype is None else dtype)
+        if found.isnative and (found.name in _STANDARD or found.name.startswith(_EXTENDED)):
+            return found.name
+    except (TypeError, ValueError, AttributeError, SyntaxError):
+        pass
+    raise LayoutError(
+        f"{dtype!r} is not a supported dtype; use bool, an integer, float or complex type "
+        "in native byte order, bfloat16 or a float8 type"
+    )
+
+
+class Undef(enum.Enum):
+    """Marks cells that nobody reads."""
+
+    undef = "undef"
+
+    def __repr__(self) -> str:
+        return "undef"
+
+    __str__ = __repr__
+
+
+undef = Undef.undef
+
+
+@dataclass(frozen=True)
+class Constant:
+    """One element, as the bytes that a tensor of `dtype` holds for it."""
+
+    dtype: str
+    data: bytes
+
+    @classmethod
+    def from_bits(cls, bits: int, dtype: str) -> Constant:
+        width = numpy_dtype(dtype).itemsize
+        if not 0 <= bits < (2 if dtype == "bool" else 1 << 8 * width):
+            raise LayoutError(f"{bits:#x} is not a bit pattern of {dtype}")
+        return cls(dtype, bits.to_bytes(width, "little"))
+
+    @property
+    def bits(self) -> int:
+        return int.from_bytes(self.data, "little")
+
+    def to_array(self) -> np.ndarray:
+        return np.frombuffer(self.data, numpy_dtype(self.dtype)).reshape(())
+
+    def __repr__(self) -> str:
+        """The shortest text that reads back as the same bits."""
+        scalar = self.to_array()[()]
+        if scalar.dtype.kind in "biu":
+            return repr(scalar.item())
+        parts = [scalar.real, scalar.imag] if scalar.dtype.kind == "c" else [scalar]
+        for digits in range(1, 18):
+            shown = [float(f"{float(part):.{digits}g}") for part in parts]
+            if to_value(complex(*shown) if shown[1:] else shown[0], self.dtype) == self:
+                texts = [repr(x) if repr(x) == "-0.0" else repr(x).removesuffix(".0") for x in shown]
+                return texts[0] if texts[1:] in ([], ["0"]) else f"complex({', '.join(texts)})"
+        return f"bits({self.bits:#x})"
+
+
+Value = Constant | Undef
+
+
+def to_value(value: Any, dtype: str) -> Value:
+    if isinstance(value, Undef) or (isinstance(value, Constant) and value.dtype == dtype):
+        return value
+    target = numpy_dtype(dtype)
+    number = value.to_array() if isinstance(value, Constant) else value
+    if isinstance(number, np.ndarray | np.generic) and number.ndim == 0:
+        if number.dtype == target:
+            return Constant(dtype, number.tobytes())
+        number = number.item()
+    if not isinstance(number, numbers.Complex):
+        raise LayoutError(f"a fill value must be a number or layoutir.undef, not {value!r}")
+    converted = _convert(number, target)
+    if converted is None:
+        raise LayoutError(f"{dtype} cannot hold the value {value!r}; change the value or the dtype")
+    return Constant(dtype, converted.tobytes())
+
+
+def _convert(number: Any, target: np.dtype[Any]) -> np.ndarray | None:
+    if target.kind != "c":
+        if number.imag != 0:
+            return None
+        number = number.real
+    try:
+        if target.kind not in "biu":
+            exact = complex(number) if target.kind == "c" else float(number)
+            with np.errstate(all="ignore"):
+                return np.array(exact).astype(target)
+        low, high = (0, 1) if target.kind == "b" else (np.iinfo(target).min, np.iinfo(target).max)
+        holds = int(number) == number and low <= int(number) <= high
+        return np.array(int(number), target) if holds else None
+    except (OverflowError, ValueError):
+        return None
+
+
+def to_optional_value(value: Any, dtype: str) -> Value | None:
+    return None if value is None else to_value(value, dtype)

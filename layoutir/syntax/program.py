@@ -1,0 +1,53 @@
+"""What a `.lir` file holds: named chains, and claims about them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from layoutir.arith.expr import Expr
+from layoutir.errors import LayoutError
+from layoutir.ir.chain import Chain
+
+# For each decorator: whether it names a second chain, and whether it claims that they agree.
+CLAIM_KINDS = {
+    "identity": (False, True),
+    "not_identity": (False, False),
+    "equals": (True, True),
+    "differs": (True, False),
+}
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`kind` is one of `CLAIM_KINDS`, about the chain `name` and perhaps the chain `other`."""
+
+    kind: str
+    name: str
+    other: str | None
+    when: Expr
+    line: int
+
+    @property
+    def expects_proof(self) -> bool:
+        return CLAIM_KINDS[self.kind][1]
+
+
+@dataclass(frozen=True)
+class Program:
+    path: str
+    chains: dict[str, Chain]
+    claims: tuple[Claim, ...]
+
+    def __getitem__(self, name: str) -> Chain:
+        return self.chain(name)
+
+    def chain(self, name: str | None = None) -> Chain:
+        """The chain of this name; with no name, the only one."""
+        if name is None and len(self.chains) == 1:
+            return next(iter(self.chains.values()))
+        if name in self.chains:
+            return self.chains[name]
+        if not self.chains:
+            raise LayoutError(f"{self.path} defines no chain; write a function on a Tensor")
+        problem = "has several chains" if name is None else f"has no chain named {name!r}"
+        raise LayoutError(f"{self.path} {problem}; name one of: {', '.join(self.chains)}")
