@@ -1,0 +1,34 @@
+"""Prove that chains of pad, crop and layout transforms cancel, and run what is left."""
+
+from layoutir import layouts
+from layoutir.api import compile, lower, minimize, prove_equivalent, prove_identity
+from layoutir.arith.tracing import ceildiv
+from layoutir.errors import LayoutError, ParseError, PromiseError, UndecidedError
+from layoutir.ir.chain import Chain
+from layoutir.ir.index_map import IndexMap
+from layoutir.ir.values import undef
+from layoutir.simplify import Counterexample, Verdict
+from layoutir.syntax.reader import load, parse
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Chain",
+    "Counterexample",
+    "IndexMap",
+    "LayoutError",
+    "ParseError",
+    "PromiseError",
+    "UndecidedError",
+    "Verdict",
+    "ceildiv",
+    "compile",
+    "layouts",
+    "load",
+    "lower",
+    "minimize",
+    "parse",
+    "prove_equivalent",
+    "prove_identity",
+    "undef",
+]

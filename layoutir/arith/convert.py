@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import keyword
 import operator
 from functools import reduce
 from typing import Any
@@ -22,7 +21,7 @@ def comes_from(value: object, package: str) -> bool:
 
 
 def named_size(name: str) -> Expr:
-    if not name.isidentifier() or keyword.iskeyword(name):
+    if not ex.is_name(name):
         raise LayoutError(f"{name!r} cannot name a size; use a Python identifier")
     return ex.size_var(name)
 

@@ -6,6 +6,7 @@ Composed expressions share subtrees and grow deep, so every walk goes through `f
 
 from __future__ import annotations
 
+import keyword
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -134,6 +135,10 @@ FALSE = Expr("bool", leaf=False)
 
 def as_expr(value: IntLike) -> Expr:
     return value if isinstance(value, Expr) else Expr("const", leaf=operator.index(value))
+
+
+def is_name(text: str) -> bool:
+    return text.isidentifier() and not keyword.iskeyword(text)
 
 
 def index_var(name: str) -> Expr:

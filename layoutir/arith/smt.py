@@ -6,6 +6,8 @@ remainder, `native` uses `div` and `mod`, and `bits` uses bit-vectors too wide t
 
 from __future__ import annotations
 
+import contextlib
+
 from layoutir.arith import expr as ex
 from layoutir.arith.domain import Domain
 from layoutir.arith.expr import Expr
@@ -171,3 +173,11 @@ def script(condition: Expr, domain: Domain, encoding: str = "quotients") -> str:
     lines += [f"(declare-const {symbol(v)} {writer.sort})" for v in (*sizes, *domain.axes)]
     lines += [*writer.lines, *(f"(assert {claim})" for claim in claims), "(check-sat)", ""]
     return "\n".join(lines)
+
+
+def certificate(condition: Expr, domain: Domain) -> str:
+    """The script in the encoding that other solvers confirm most often."""
+    if any(node.op in ex.BITWISE for node in ex.walk(condition)):
+        with contextlib.suppress(NotEncodable):
+            return script(condition, domain, "bits")
+    return script(condition, domain)

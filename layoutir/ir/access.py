@@ -7,7 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
+from layoutir.caching import cached_property
 
 from layoutir.arith import expr as ex
 from layoutir.arith.domain import Domain

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from layoutir.caching import cached_property
 from typing import Any
 
 import numpy as np
@@ -256,7 +256,7 @@ class Chain:
             return chain.extended(steps, requirement)
         except LayoutError as error:
             where = ", ".join(f"{size} = {value}" for size, value in values.items())
-            raise type(error)(f"at {where}: {error}") from None
+            raise type(error)(f"at {where}: {error}") from error
 
     def for_input(self, shape: tuple[int, ...], sizes: Mapping[str, int] | None = None) -> Chain:
         """The chain with constant sizes that takes an input of `shape`."""

@@ -6,7 +6,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from layoutir.caching import cached_property
 from typing import Any, ClassVar
 
 from layoutir.arith import expr as ex
@@ -63,6 +63,10 @@ class Op(ABC):
     def promise(self) -> Constant | None:
         """The value that every cell which the op drops is promised to hold."""
         return None
+
+    def promising(self, value: Constant | None) -> Op:
+        """The same op with another promise or none, if it is one that can make a promise."""
+        return self
 
     @cached_property
     def requirement(self) -> Expr:

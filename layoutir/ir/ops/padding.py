@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
@@ -140,6 +140,9 @@ class Crop(Op):
     @property
     def promise(self) -> Constant | None:
         return self.cropped_value if isinstance(self.cropped_value, Constant) else None
+
+    def promising(self, value: Constant | None) -> Op:
+        return self if value == self.promise else replace(self, cropped_value=value)
 
     def inverse(self) -> list[Op]:
         if self.cropped_value is None:

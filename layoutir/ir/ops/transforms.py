@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from layoutir.caching import cached_property
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import FALSE, Expr, IntLike
@@ -96,6 +96,9 @@ class InverseTransform(Op):
     @property
     def promise(self) -> Constant | None:
         return self.pad_value if isinstance(self.pad_value, Constant) else None
+
+    def promising(self, value: Constant | None) -> Op:
+        return self if value == self.promise else replace(self, pad_value=value)
 
     def inverse(self) -> list[Op]:
         if self.pad_value is None and self.placement.has_unpaired(self.placement.physical):

@@ -1,0 +1,103 @@
+"""Time things against the roof. A shared machine drifts, so the two alternate run by run."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import platform
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+_SHORTEST_TIMING = 0.002
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return names[0] if names else platform.machine()
+
+
+def geomean(values: Iterable[float]) -> float:
+    return statistics.geometric_mean(values)
+
+
+def buffer(shape: tuple[int, ...], dtype: str, offset: int = 0) -> np.ndarray:
+    """An array that starts `offset` bytes after a cache line, with its pages already mapped."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.full(size + 128, 0x5A, np.uint8)
+    start = -raw.ctypes.data % 64 + offset
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def random_buffer(shape: tuple[int, ...], dtype: str, offset: int = 0) -> np.ndarray:
+    x = buffer(shape, dtype, offset)
+    raw = x.reshape(-1).view(np.uint8)
+    words = np.random.default_rng(0).bit_generator.random_raw(raw.size // 8 + 1)
+    raw[:] = np.asarray(words).view(np.uint8)[: raw.size]
+    return x
+
+
+def same_bytes(a: np.ndarray, b: np.ndarray) -> bool:
+    return np.array_equal(a.view(f"u{a.itemsize}"), b.view(f"u{b.itemsize}"))
+
+
+@cache
+def _copy_function() -> Callable[..., int]:
+    with tempfile.TemporaryDirectory() as folder:
+        library, source = Path(folder) / "roof.so", Path(__file__).with_name("roof.c")
+        native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
+        command = ["cc", "-O2", native, "-shared", "-fPIC", "-pthread", str(source), "-o", str(library)]
+        subprocess.run(command, check=True)
+        function = ctypes.CDLL(str(library)).copy
+    function.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int]
+    return function
+
+
+def seconds(work: Callable[[], object]) -> float:
+    """The time of one call; short calls are repeated."""
+    start, calls = time.perf_counter(), 0
+    while True:
+        work()
+        calls += 1
+        elapsed = time.perf_counter() - start
+        if elapsed >= _SHORTEST_TIMING:
+            return elapsed / calls
+
+
+class Roof:
+    """The fastest plain copy that moves `traffic` bytes, counting those read and those written."""
+
+    def __init__(self, traffic: int, threads: int) -> None:
+        self.traffic, self._threads = traffic, threads
+        self._from, self._to = (buffer((traffic // 2,), "uint8") for _ in range(2))
+
+    def seconds(self) -> float:
+        arguments = self._to.ctypes.data, self._from.ctypes.data, self._to.size
+        # A copy that fits in the cache may be faster without the threads.
+        counts = {self._threads, 1 if self.traffic < 16 << 20 else self._threads}
+
+        def copy(threads: int, streaming: int) -> None:
+            if _copy_function()(*arguments, threads, streaming):
+                raise RuntimeError("the roof could not start its threads")
+
+        return min(seconds(partial(copy, n, streaming)) for n in counts for streaming in (0, 1))
+
+    def share(self, work: Callable[[], object], runs: int) -> tuple[float, float]:
+        """The medians of the roof's time over `work`'s, and of `work`'s GB/s."""
+        work()
+        pairs = [(self.seconds(), seconds(work)) for _ in range(runs)]
+        speed = self.traffic / statistics.median(own for _, own in pairs) / 1e9
+        return statistics.median(roof / own for roof, own in pairs), speed

@@ -1,0 +1,36 @@
+"""The public functions. Those that need TVM import it only when they are called."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from layoutir.errors import LayoutError
+from layoutir.ir.chain import Chain
+from layoutir.simplify import minimize, prove_equivalent, prove_identity
+from layoutir.simplify.prover import check_chain
+
+if TYPE_CHECKING:
+    from layoutir.targets.cpu.kernel import CpuKernel
+
+__all__ = ["compile", "lower", "minimize", "prove_equivalent", "prove_identity"]
+
+
+def lower(chain: Chain) -> Any:
+    """The whole chain as a schedulable `PrimFunc` with one loop nest and one block, `relayout`."""
+    check_chain(chain, "lower")
+    from layoutir.tir.lowering import lower_chain
+
+    return lower_chain(chain)
+
+
+def compile(chain: Chain, target: str = "cpu", threads: int | None = None) -> CpuKernel:
+    """A kernel that runs the whole chain in one pass over memory.
+
+    `threads` is the most threads that a call may use; by default, every core open to the caller.
+    """
+    check_chain(chain, "compile")
+    if target != "cpu":
+        raise LayoutError(f"there is no target {target!r}; the only one is 'cpu'")
+    from layoutir.targets.cpu.kernel import CpuKernel
+
+    return CpuKernel(chain, threads)

@@ -1,0 +1,166 @@
+"""Derive the vector loads, shuffles and stores that move one tile, from the tile's cells alone.
+
+The outputs are halved again and again. For each half, two vectors that feed the same outputs are
+merged whenever what the half needs of them fits in one. On a square transpose this finds the
+usual rounds of interleaves, and it serves narrow axes, padding and swizzles unchanged.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+# What a lane must hold: the element at a byte offset of the source, or the bytes of a fill.
+Content = int | bytes
+Place = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Load:
+    offset: int
+    lanes: int
+
+
+@dataclass(frozen=True)
+class Literal:
+    lanes: tuple[bytes, ...]
+
+
+@dataclass(frozen=True)
+class Shuffle:
+    """Lanes picked from the concatenation of one or two earlier values."""
+
+    operands: tuple[int, ...]
+    picks: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Store:
+    """Write a value at the tile's cell number `cell`, counting lanes in output order."""
+
+    cell: int
+    value: int
+
+
+@dataclass
+class Network:
+    """Values are numbered by their place in `values`. Each lane has `unit` bytes."""
+
+    unit: int
+    values: list[Load | Literal | Shuffle] = field(default_factory=list)
+    stores: list[Store] = field(default_factory=list)
+
+    def lanes(self, number: int) -> int:
+        value = self.values[number]
+        if isinstance(value, Load):
+            return value.lanes
+        return len(value.lanes if isinstance(value, Literal) else value.picks)
+
+    def add(self, value: Load | Literal | Shuffle) -> int:
+        if isinstance(value, Literal) and value in self.values:
+            return self.values.index(value)
+        self.values.append(value)
+        return len(self.values) - 1
+
+    def gather(self, places: Sequence[Place], lanes: int) -> int:
+        """A value of `lanes` lanes that starts with these (value, lane) places of two values."""
+        operands = tuple(dict.fromkeys(value for value, _ in places))
+        second = self.lanes(operands[0])
+        picks = [lane if value == operands[0] else second + lane for value, lane in places]
+        if len(operands) == 1 and lanes == second and picks == list(range(lanes)):
+            return operands[0]
+        return self.add(Shuffle(operands, (*picks, *picks[-1:] * (lanes - len(picks)))))
+
+
+def _power_below(n: int) -> int:
+    return 1 << n.bit_length() - 1
+
+
+def _power_above(n: int) -> int:
+    return 1 << (n - 1).bit_length()
+
+
+def _runs(offsets: Sequence[int], unit: int, reach: int) -> Iterator[range]:
+    """Stretches of sorted offsets in which each lies at most `reach` whole lanes after the last."""
+    gaps = (b - a for a, b in pairwise(offsets))
+    breaks = [k for k, gap in enumerate(gaps, 1) if gap % unit or gap > reach * unit]
+    return (range(a, b) for a, b in pairwise([0, *breaks, len(offsets)]) if a < b)
+
+
+def _windows(wanted: Sequence[int], lanes: int) -> Iterator[tuple[int, int]]:
+    """(start, width) with widths that are powers of 2, covering `wanted` but nothing outside it."""
+    widest = min(lanes, _power_below(wanted[-1] - wanted[0] + 1))
+    covered = wanted[0]
+    for first in wanted:
+        if first >= covered:
+            last = max(w for w in wanted if w < first + widest)
+            width = _power_above(last - first + 1)
+            start = min(first, wanted[-1] + 1 - width)
+            covered = start + width
+            yield start, width
+
+
+def derive(contents: Sequence[Content], targets: Sequence[int], unit: int, lanes: int) -> Network:
+    """The network that puts `contents[k]` at byte `targets[k]`; the targets rise."""
+    network, holders = Network(unit), dict[int, Place]()
+    sources = sorted({content for content in contents if isinstance(content, int)})
+    for run in _runs(sources, unit, max(lanes // 2, 1)):
+        base = sources[run.start]
+        for start, width in _windows([(sources[k] - base) // unit for k in run], lanes):
+            load = network.add(Load(base + start * unit, width))
+            for lane in range(width):
+                holders.setdefault(base + (start + lane) * unit, (load, lane))
+    outputs = [
+        (start, contents[start : start + width])
+        for run in _runs(targets, unit, 1)
+        for start, width in _windows(run, lanes)
+    ]
+    _route(network, outputs, holders, lanes)
+    return network
+
+
+def _route(
+    network: Network,
+    outputs: Sequence[tuple[int, Sequence[Content]]],
+    holders: dict[int, Place],
+    lanes: int,
+) -> None:
+    needed = dict.fromkeys(x for _, wanted in outputs for x in wanted if isinstance(x, int))
+    holders = {x: holders[x] for x in needed}
+    if len(outputs) == 1:
+        network.stores.append(Store(outputs[0][0], _assemble(network, outputs[0][1], holders)))
+        return
+    users: dict[int, set[int]] = {}
+    for number, (_, wanted) in enumerate(outputs):
+        for x in wanted:
+            if isinstance(x, int):
+                users.setdefault(holders[x][0], set()).add(number)
+    alike: dict[frozenset[int], list[int]] = {}
+    for value, numbers in users.items():
+        alike.setdefault(frozenset(numbers), []).append(value)
+    for shared, values in alike.items():
+        if len(shared) > 1:
+            _merge_pairs(network, values, holders, lanes)
+    for half in (outputs[: len(outputs) // 2], outputs[len(outputs) // 2 :]):
+        _route(network, half, holders, lanes)
+
+
+def _merge_pairs(network: Network, values: Sequence[int], holders: dict[int, Place], lanes: int) -> None:
+    """Merge value k with value k + n/2, which keeps every shuffle of a transpose an interleave."""
+    for pair in zip(values[: len(values) // 2], values[len(values) // 2 :], strict=False):
+        moved = [x for x, (value, _) in holders.items() if value in pair]
+        if len(moved) <= lanes:
+            merged = network.gather([holders[x] for x in moved], _power_above(len(moved)))
+            holders.update({x: (merged, lane) for lane, x in enumerate(moved)})
+
+
+def _assemble(network: Network, wanted: Sequence[Content], holders: dict[int, Place]) -> int:
+    fills = [x for x in wanted if isinstance(x, bytes)]
+    literal = -1
+    if fills:
+        literal = network.add(Literal(tuple(x if isinstance(x, bytes) else fills[0] for x in wanted)))
+    while len(values := list(dict.fromkeys(v for v, _ in holders.values()))) + bool(fills) > 2:
+        _merge_pairs(network, values, holders, len(wanted))
+    places = [holders[x] if isinstance(x, int) else (literal, lane) for lane, x in enumerate(wanted)]
+    return network.gather(places, len(wanted))

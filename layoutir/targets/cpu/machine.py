@@ -1,0 +1,54 @@
+"""What the schedule needs to know about a CPU, detected and never assumed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from layoutir.tir import native
+
+LINE = 64
+_USUAL_CACHE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Machine:
+    """`features` are LLVM's, as `+avx2` or `-avx512f`."""
+
+    triple: str
+    cpu: str
+    features: tuple[str, ...]
+    cache_bytes: int = _USUAL_CACHE_BYTES
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def has_byte_masks(self) -> bool:
+        return "+avx512bw" in self.features
+
+    @property
+    def vector_bytes(self) -> int:
+        return 64 if self.has_byte_masks else 32 if "+avx2" in self.features else 16
+
+    def target(self) -> Any:
+        return native.llvm_target(self.cpu, self.features, self.triple)
+
+
+def _last_level_cache_bytes() -> int:
+    try:
+        sizes = [f.read_text().strip() for f in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")]
+        return max(int(size[:-1]) << {"K": 10, "M": 20}[size[-1]] for size in sizes)
+    except (OSError, ValueError, LookupError):
+        return _USUAL_CACHE_BYTES
+
+
+@cache
+def host() -> Machine:
+    # A virtual machine may switch off features that its CPU's name implies, so each one is stated.
+    triple, cpu, features = native.host_cpu()
+    flags = tuple(f"{'+' if on else '-'}{name}" for name, on in sorted(features.items(), key=lambda f: (not f[1], f[0])))
+    return Machine(triple, cpu, flags, _last_level_cache_bytes())

@@ -1,0 +1,99 @@
+"""Integer expressions and conditions, to and from TVM's nodes. All integers are 64 bits wide."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+from tvm import tirx
+
+from layoutir.arith import expr as ex
+from layoutir.arith.convert import named_size
+from layoutir.arith.expr import Expr, IntLike
+from layoutir.errors import LayoutError
+
+# The constructors, unlike Python's operators on nodes, fold nothing.
+_NODES: dict[str, Callable[[Any, Any], Any]] = {
+    "+": tirx.Add,
+    "-": tirx.Sub,
+    "*": tirx.Mul,
+    "//": tirx.FloorDiv,
+    "%": tirx.FloorMod,
+    "^": tirx.BitwiseXor,
+    "&": tirx.BitwiseAnd,
+    "|": tirx.BitwiseOr,
+    "<<": tirx.LShift,
+    ">>": tirx.RShift,
+    "min": tirx.Min,
+    "max": tirx.Max,
+    "<": tirx.LT,
+    "<=": tirx.LE,
+    ">": tirx.GT,
+    ">=": tirx.GE,
+    "==": tirx.EQ,
+    "!=": tirx.NE,
+    "and": tirx.And,
+    "or": tirx.Or,
+}
+_OPERATORS = {node: op for op, node in _NODES.items() if op in ex.ARITHMETIC}
+
+
+def int64(value: int) -> Any:
+    if not -(2**63) <= value < 2**63:
+        raise LayoutError(f"the constant {value} does not fit in TVM's 64-bit integers")
+    return tirx.IntImm("int64", value)
+
+
+def new_variable(name: str) -> Any:
+    return tirx.Var(name, "int64")
+
+
+def all_to_tvm(
+    roots: Sequence[IntLike],
+    variables: Mapping[Expr, Any],
+    name: Callable[[Any], Any] | None = None,
+) -> list[Any]:
+    """`name` may bind each subexpression that is used twice, since TVM walks DAGs as trees."""
+    nodes = [ex.as_expr(root) for root in roots]
+    uses: dict[int, int] = {}
+    for node in ex.walk(*nodes) if name else ():
+        for arg in node.args:
+            uses[id(arg)] = uses.get(id(arg), 0) + 1
+
+    def visit(node: Expr, args: list[Any]) -> Any:
+        if node.op == "const":
+            return int64(node.leaf)
+        if node.op == "bool":
+            return tirx.const(node.leaf, "bool")
+        if not args:
+            return variables[node]
+        if node.op == "ceildiv":
+            value = tirx.Sub(int64(0), tirx.FloorDiv(tirx.Sub(int64(0), args[0]), args[1]))
+            if node.args[1].op == "const" and node.args[1].leaf > 0:
+                value = tirx.FloorDiv(tirx.Add(args[0], int64(node.args[1].leaf - 1)), args[1])
+        else:
+            value = reduce(_NODES[node.op], args)
+        return name(value) if name and uses.get(id(node), 0) > 1 else value
+
+    return ex.fold(nodes, visit)
+
+
+def to_tvm(root: IntLike, variables: Mapping[Expr, Any]) -> Any:
+    return all_to_tvm([root], variables)[0]
+
+
+def from_tvm(node: Any, indices: Sequence[tuple[Any, Expr]] = ()) -> Expr:
+    """A TVM integer expression. Variables other than `indices` are sizes, known by their names."""
+    if isinstance(node, tirx.IntImm):
+        return ex.as_expr(int(node.value))
+    if isinstance(node, tirx.Var):
+        found = next((index for var, index in indices if var.same_as(node)), None)
+        return named_size(node.name) if found is None else found
+    if isinstance(node, tirx.Cast) and str(node.ty.dtype) in ("int32", "int64"):
+        return from_tvm(node.value, indices)
+    if isinstance(node, tirx.BitwiseNot):
+        return -1 - from_tvm(node.a, indices)
+    if type(node) in _OPERATORS:
+        return ex.binary(_OPERATORS[type(node)], from_tvm(node.a, indices), from_tvm(node.b, indices))
+    raise LayoutError(f"`{node}` is not an integer expression that layoutir reads; use floor division")

@@ -1,0 +1,74 @@
+"""A chain as a schedulable `PrimFunc`: one loop nest around one block."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tvm import te, tirx
+
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import Expr
+from layoutir.errors import LayoutError
+from layoutir.ir.access import Read, axes
+from layoutir.ir.chain import Chain
+from layoutir.ir.values import Constant, Value, numpy_dtype
+from layoutir.simplify.exact import simplest_access
+from layoutir.tir.expressions import all_to_tvm, new_variable
+
+_MAX_NODES = 100_000
+
+
+def lower_chain(chain: Chain) -> Any:
+    """The parameters are the input, the output, and each size that is not an extent of either."""
+    if chain.dtype.startswith("complex"):
+        raise LayoutError(f"TVM has no {chain.dtype}; `compile` can still run this chain")
+    access = simplest_access(chain)
+    sizes = {size: new_variable(size.leaf) for size in chain.sizes}
+    source = te.placeholder(all_to_tvm(chain.input_shape, sizes), chain.dtype, name="x")
+    roots = [x for c in access.cases for x in (c.guard, *getattr(c.result, "index", ()))]
+    if sum(ex.fold(roots, lambda _, operands: 1 + sum(operands))) > _MAX_NODES:
+        raise LayoutError("this chain's index is too large a formula for TVM; minimize or split it")
+
+    def cell(*index: Any) -> Any:
+        variables: dict[Expr, Any] = {**sizes, **dict(zip(axes(len(index)), index, strict=True))}
+        value = None
+        for case in reversed(access.cases):
+            if isinstance(case.result, Read):
+                result = source[tuple(all_to_tvm(case.result.index, variables))]
+            else:
+                result = _fill(case.result, chain.dtype)
+            (guard,) = all_to_tvm([case.guard], variables)
+            value = result if value is None else tirx.if_then_else(guard, result, value)
+        return value
+
+    target = te.compute(all_to_tvm(chain.output_shape, sizes), cell, name="relayout")
+    extents = (*chain.input_shape, *chain.output_shape)
+    scalars = [variable for size, variable in sizes.items() if size not in extents]
+    return _element_aligned(te.create_prim_func([source, target, *scalars]), chain.dtype)
+
+
+def _fill(value: Value, dtype: str) -> Any:
+    """Undefined cells get 0: TVM's own `undef` makes it drop the whole store."""
+    if not isinstance(value, Constant):
+        return tirx.const(0, dtype)
+    number = value.to_array().item()
+    if isinstance(number, float) and (math.isnan(number) or (number == 0 and value.bits)):
+        # TVM compares floats by value, and would merge -0.0 with 0.0 or lose a NaN's payload.
+        return tirx.reinterpret(dtype, tirx.const(value.bits, f"uint{8 * len(value.data)}"))
+    return tirx.const(number, dtype)
+
+
+def _element_aligned(function: Any, dtype: str) -> Any:
+    """TVM assumes 64-byte alignment without checking it, which most NumPy arrays lack."""
+    import tvm_ffi
+
+    alignment = numpy_dtype(dtype).itemsize
+    buffers = [
+        (old, tirx.decl_buffer(old.shape, old.dtype, old.name, data_alignment=alignment))
+        for old in function.params
+        if tirx.is_buffer_var(old)
+    ]
+    return tvm_ffi.structural_map(
+        function, (tirx.Var, lambda v: next((new for old, new in buffers if old.same_as(v)), v))
+    )

@@ -1,0 +1,117 @@
+"""A claim about chains, and the replay that every counterexample must pass."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from layoutir.arith import expr as ex
+from layoutir.arith.evaluate import Evaluator, evaluate
+from layoutir.arith.expr import Expr
+from layoutir.arith.search import Point
+from layoutir.errors import LayoutError, UndecidedError
+from layoutir.ir.access import Cell, axes
+from layoutir.ir.chain import Chain
+from layoutir.ir.ops import Op
+from layoutir.ir.promises import Assumption
+from layoutir.ir.values import Value, undef
+from layoutir.simplify.comparison import trace
+from layoutir.simplify.verdict import Counterexample
+
+
+@dataclass(frozen=True)
+class Claim:
+    """`left` equals `right`. For an identity, `right` has no ops and may fill undefined cells."""
+
+    left: Chain
+    right: Chain
+    when: Expr
+    is_identity: bool
+
+    @property
+    def sizes(self) -> tuple[Expr, ...]:
+        return ex.variables(*self.left.sizes, *self.right.sizes, self.when)
+
+    @property
+    def requirement(self) -> Expr:
+        return ex.all_of([self.left.requirement, self.right.requirement])
+
+    @property
+    def shapes_agree(self) -> Expr:
+        a, b = self.left, self.right
+        if (len(a.input_shape), len(a.output_shape)) != (len(b.input_shape), len(b.output_shape)):
+            return ex.FALSE
+        return ex.all_equal((*a.input_shape, *a.output_shape), (*b.input_shape, *b.output_shape))
+
+    def replay(
+        self, point: Point, index: Sequence[int] | None, assumptions: Sequence[Assumption] = ()
+    ) -> Counterexample | None:
+        """The counterexample at these sizes and this cell, if the original ops bear it out."""
+        values = {size: point.get(size, 1) for size in self.sizes}
+        sizes = {size.leaf: value for size, value in values.items()}
+        if not evaluate(self.when, values):
+            return None
+        try:
+            left, right = self.left.with_sizes(values), self.right.with_sizes(values)
+        except UndecidedError:
+            return None
+        except LayoutError as error:
+            return Counterexample(sizes, None, f"an op is invalid: {error.__cause__ or error}")
+        if left.input_shape != right.input_shape:
+            shapes = f"{left.input_shape} and {right.input_shape}"
+            return Counterexample(sizes, None, f"the chains take different shapes, {shapes}")
+        if left.output_shape != right.output_shape:
+            a, b = left.output_shape, right.output_shape
+            text = f"shape {b} becomes {a}" if self.is_identity else f"they give shapes {a} and {b}"
+            return Counterexample(sizes, None, text)
+        if index is None or not all(0 <= i < n for i, n in zip(index, left.output_shape, strict=True) if isinstance(n, int)):
+            return None
+        held = [trace(chain.ops, index, {}) for chain in (left, right)]
+        known = [with_promises(x, assumptions, values) for x in held]
+        if known[0] == known[1] or (self.is_identity and known[0] is undef):
+            return None
+        first, second = map(_describe, held, known)
+        text = f"output cell {tuple(index)} holds {first}"
+        text += f" instead of {second}" if self.is_identity else f" in the first chain, but {second} in the second"
+        return Counterexample(sizes, tuple(index), text)
+
+
+def with_promises(
+    held: Cell | Value, assumptions: Sequence[Assumption], sizes: Mapping[Expr, int]
+) -> Cell | Value:
+    if isinstance(held, Cell):
+        point = {**sizes, **dict(zip(axes(len(held.index)), held.index, strict=True))}
+        for assumption in assumptions:
+            if evaluate(assumption.region.condition, point):
+                return assumption.value
+    return held
+
+
+def _describe(held: Cell | Value, known: Cell | Value) -> str:
+    if not isinstance(held, Cell):
+        return "an undefined value" if held is undef else f"the fill value {held}"
+    name = f"input[{', '.join(map(str, held.index)) or '()'}]"
+    return name if held == known else f"{name} (promised to be {known})"
+
+
+def index_of(point: Point, rank: int) -> tuple[int, ...]:
+    return tuple(point[axis] for axis in axes(rank))
+
+
+def carried_forward(point: Point, rank: int, run: Sequence[Op]) -> tuple[int, ...] | None:
+    """Where the cell of `point` lands after `run`; None if it is dropped or lands in many places."""
+    index = index_of(point, rank)
+    sizes = {size: point.get(size, 1) for op in run for size in ex.variables(*op.sizes(), *op.input_shape)}
+    for op in run:
+        landing = op.destinations()
+        if landing is None:
+            return None
+        try:
+            here = {**sizes, **dict(zip(axes(len(index)), index, strict=True))}
+            kept, *moved = Evaluator([landing.paired, *landing.partner]).at(here)
+        except LayoutError:
+            return None
+        if not kept:
+            return None
+        index = tuple(moved)
+    return index

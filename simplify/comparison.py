@@ -1,0 +1,108 @@
+"""Do two runs of ops give the same tensor? The question as a condition on one output cell."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from layoutir.arith import expr as ex
+from layoutir.arith.conditions import normal_test
+from layoutir.arith.domain import Domain
+from layoutir.arith.expr import FALSE, TRUE, Expr
+from layoutir.arith.search import Budget, Outcome, find_in_forms
+from layoutir.arith.sizes import Shape
+from layoutir.ir.access import Access, Cell, Read, at, cells_of
+from layoutir.ir.normal_access import normalise
+from layoutir.ir.ops import Op
+from layoutir.ir.promises import Assumption
+from layoutir.ir.values import Value, undef
+
+
+def trace(ops: Sequence[Op], index: Sequence[int], sizes: Mapping[Expr, int]) -> Cell | Value:
+    """What one output cell holds, following it back op by op in Python integers."""
+    held: Cell | Value = Cell(tuple(index))
+    for op in reversed(ops):
+        if isinstance(held, Cell):
+            held = op.access.value_at(held.index, sizes)
+    return held
+
+
+def composed(shape: Shape, ops: Sequence[Op]) -> Access:
+    access = Access.identity(ops[-1].output_shape if ops else shape)
+    for op in reversed(ops):
+        access = access.after(op.access)
+    return access
+
+
+def by_result(access: Access) -> dict[Read | Value, Expr]:
+    """For each thing that a cell may hold, the cells that hold it."""
+    guards: dict[Read | Value, list[Expr]] = {}
+    for region in access.regions():
+        guards.setdefault(region.result, []).append(region.guard)
+    return {result: ex.any_of(parts) for result, parts in guards.items()}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`left` against `right` on an input of `shape`; their output shapes are known to agree."""
+
+    shape: Shape
+    left: tuple[Op, ...]
+    right: tuple[Op, ...]
+    assumptions: tuple[Assumption, ...] = ()
+    given: Expr = TRUE
+    fills_undef: bool = False
+    """Whether `right` may hold anything where `left` is undefined."""
+
+    @property
+    def domain(self) -> Domain:
+        return cells_of(self.left[-1].output_shape if self.left else self.shape, self.given)
+
+    def as_written(self) -> Expr:
+        """The condition for a cell to differ, with no rewriting: what a certificate checks."""
+        return self._differs(composed(self.shape, self.left), composed(self.shape, self.right))
+
+    def in_normal_form(self) -> Expr:
+        left, right = (
+            normalise(self.shape, [op.access for op in ops], self.given)
+            for ops in (self.left, self.right)
+        )
+        agree: Sequence[bool] = ()
+        if left.index is not None and right.index is not None:
+            others = left.scope.forms([x.to_expr() for x in right.index])
+            agree = [a == b or left.scope.are_equal(a, c) for a, b, c in zip(left.index, right.index, others, strict=True)]
+        differs = self._differs(left.to_access(), right.to_access(), agree)
+        return normal_test(self.domain.scope(), differs).to_expr()
+
+    def decide(self, budget: Budget) -> Outcome:
+        """A cell that differs, or that there is none."""
+        residue = self.in_normal_form()
+        forms = [residue] if residue == FALSE else [residue, self.as_written()]
+        return find_in_forms(forms, self.domain, budget)
+
+    def _differs(self, left: Access, right: Access, agree: Sequence[bool] = ()) -> Expr:
+        pairs = itertools.product(by_result(left).items(), by_result(right).items())
+        return ex.any_of(
+            ex.all_of([left_guard, right_guard, self._mismatch(a, b, agree)])
+            for (a, left_guard), (b, right_guard) in pairs
+        )
+
+    def _mismatch(self, a: Read | Value, b: Read | Value, agree: Sequence[bool]) -> Expr:
+        if a == b or (a is undef and self.fills_undef):
+            return FALSE
+        same = [
+            ex.all_of(_is_assumed(side, assumption) for side in (a, b))
+            for assumption in self.assumptions
+        ]
+        if isinstance(a, Read) and isinstance(b, Read):
+            pairs = itertools.zip_longest(a.index, b.index, agree)
+            same.insert(0, ex.all_of(ex.eq(x, y) for x, y, known in pairs if not known))
+        return ex.negate(ex.any_of(same))
+
+
+def _is_assumed(result: Read | Value, assumption: Assumption) -> Expr:
+    """Whether `result` is known to be the assumption's value."""
+    if isinstance(result, Read):
+        return ex.substitute(assumption.region.condition, at(result.index))
+    return TRUE if result == assumption.value else FALSE

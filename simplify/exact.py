@@ -1,0 +1,20 @@
+"""A chain's Access, simplified without using its promises: what lowering and kernels compute."""
+
+from __future__ import annotations
+
+from layoutir.arith.search import Budget
+from layoutir.ir.access import Access
+from layoutir.ir.chain import Chain
+from layoutir.ir.normal_access import normalise
+from layoutir.simplify.windows import Reduction
+
+_BUDGET = Budget(solver_units=0, cells=0)
+_FEW_OPS = 3
+
+
+def simplest_access(chain: Chain) -> Access:
+    run = [op.promising(None) for op in chain.ops]
+    if len(run) > _FEW_OPS:
+        plain = Chain(chain.input_shape, chain.dtype).extended(run)
+        run = Reduction.of(plain, chain.requirement, _BUDGET).ops
+    return normalise(chain.input_shape, [op.access for op in run], chain.requirement).to_access()

@@ -1,0 +1,59 @@
+"""What would make a refuted claim true: a condition on its sizes, or a promise about its input."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from layoutir.arith import expr as ex
+from layoutir.arith.search import Budget, find
+from layoutir.errors import LayoutError
+from layoutir.ir.access import cells_of
+from layoutir.ir.chain import Chain
+from layoutir.ir.promises import Assumption, merged, pull_back
+from layoutir.ir.region import Region
+from layoutir.ir.values import Constant
+from layoutir.simplify.claim import Claim
+from layoutir.simplify.comparison import by_result, composed
+from layoutir.simplify.decision import Decision
+from layoutir.simplify.verdict import Remedies
+from layoutir.simplify.windows import Reduction
+
+
+@dataclass(frozen=True)
+class ClaimRemedies(Remedies):
+    claim: Claim
+    budget: Budget
+    shapes_agree: bool
+
+    def holds_if(self) -> str | None:
+        return None if self.claim.sizes else "False"
+
+    def missing_assumptions(self) -> tuple[Assumption, ...]:
+        """Promise each cell that one side reads where the other fills, and see if that proves it."""
+        if not self.shapes_agree:
+            return ()
+        claim = self.claim
+        given = ex.all_of([claim.when, claim.requirement])
+        try:
+            sides = [Reduction.of(chain, given, self.budget) for chain in (claim.left, claim.right)]
+            wanted = [
+                pull_back(Assumption(Region(claim.left.output_shape, cells), value), reader.ops, given)
+                for filler, reader in (sides, sides[::-1])
+                for value, cells in by_result(composed(filler.shape, filler.ops)).items()
+                if isinstance(value, Constant)
+            ]
+            known = {a.value: a.region.condition for a in merged(a for s in sides for a in s.assumptions)}
+            missing = tuple(
+                a
+                for a in merged(wanted, given)
+                if not find(
+                    ex.all_of([a.region.condition, ex.negate(known.get(a.value, ex.FALSE))]),
+                    cells_of(a.region.shape, given),
+                ).is_empty
+            )
+            if not missing:
+                return ()
+            mended = Chain(claim.left.input_shape, claim.left.dtype).extended(missing).then(claim.left)
+            return missing if Decision.of(replace(claim, left=mended), self.budget).is_proved else ()
+        except LayoutError:
+            return ()

@@ -1,0 +1,91 @@
+"""Verdicts and `minimize` against brute force, on seeded random claims."""
+
+import random
+
+import numpy as np
+import pytest
+
+import layoutir as lir
+from layoutir.arith.search import Budget
+from tests.support import generate, oracle
+
+# Small claims would all be settled by listing their cells, which would hide every other method.
+NO_LISTING = Budget(cells=0)
+
+
+def check_claim(shape, left, right, budget=None):
+    a = oracle.build(shape, left)
+    b = None if right is None else oracle.build(shape, right)
+
+    def prove():
+        if b is None:
+            return lir.prove_identity(a, budget=budget)
+        return lir.prove_equivalent(a, b, budget=budget)
+
+    try:
+        cells = oracle.differing_cells(shape, left, right)
+    except oracle.Vacuous:
+        with pytest.raises(lir.PromiseError):
+            prove()
+        return "vacuous"
+    verdict = prove()
+    if verdict.status == "proved":
+        assert cells == [], (a, b)
+    elif verdict.status == "refuted":
+        index = verdict.counterexample.index
+        assert index is None if cells is None else index in cells, (a, b)
+    if right is None:
+        promised = oracle.Tokens(shape).run(left).promised
+        for assumptions in (verdict.assumptions, a.assumptions):
+            assert cells_assumed(assumptions) == promised, a
+    return verdict.status
+
+
+def cells_assumed(assumptions):
+    return {
+        int(cell): f"fill {assumption.value}"
+        for assumption in assumptions
+        for cell in np.flatnonzero(assumption.region.mask())
+    }
+
+
+@pytest.mark.parametrize("budget", [None, NO_LISTING], ids=["default", "no listing"])
+@pytest.mark.parametrize("seed", range(4))
+def test_verdicts_agree_with_brute_force(seed, budget):
+    rng = random.Random(seed)
+    statuses = [check_claim(*generate.random_claim(rng), budget) for _ in range(100)]
+    assert statuses.count("proved") > 25
+    assert statuses.count("refuted") > 25
+    assert statuses.count("unknown") <= (budget is not None)
+
+
+def check_minimize(shape, calls):
+    chain, tokens = oracle.build(shape, calls, "int32"), oracle.Tokens(shape).run(calls)
+    if tokens.broken:
+        with pytest.raises(lir.PromiseError):
+            lir.minimize(chain)
+        return 0
+    short = lir.minimize(chain)
+    x = np.arange(10, 10 + tokens.input.size, dtype="int32")
+    for cell, token in tokens.promised.items():
+        x[cell] = int(token.split()[1])
+    expected, defined = oracle.expected_array(x.reshape(shape), calls)
+    assert short.output_shape == expected.shape, chain
+    assert (short.reference(x.reshape(shape)) == expected)[defined].all(), chain
+    assert cells_assumed(short.assumptions) == tokens.promised, chain
+    assert len(short.ops) <= len(chain.ops)
+    assert (short.ops == ()) == (oracle.differing_cells(shape, calls) == []), chain
+    assert lir.minimize(short) == short
+    assert lir.minimize(lir.parse(str(short)).chain()).ops == short.ops
+    return len(chain.ops) - len(short.ops)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_minimize_keeps_meaning_and_assumptions(seed):
+    rng = random.Random(seed)
+    saved = 0
+    for _ in range(25):
+        shape = generate.random_shape(rng)
+        saved += check_minimize(shape, generate.random_calls(rng, shape, rng.randint(2, 5))[0])
+        saved += check_minimize(*generate.random_claim(rng)[:2])
+    assert saved > 60
