@@ -46,9 +46,12 @@ class Tile:
         return values + len(self.network.stores)
 
 
-def choose_tile(box: Box, itemsize: int, vector_bytes: int, most_vectors: int) -> Tile:
-    """The tile with the fewest operations per cell among those of at most `most_vectors` vectors."""
-    options = dict.fromkeys(_options(box, itemsize, vector_bytes))
+def choose_tile(box: Box, itemsize: int, vector_bytes: int, most_vectors: int, line: int = 0) -> Tile:
+    """The tile with the fewest operations per cell among those of at most `most_vectors` vectors.
+
+    Given a `line`, only tiles that try to write that many consecutive bytes are considered.
+    """
+    options = dict.fromkeys(_options(box, itemsize, vector_bytes, line))
     single = (tuple(1 for _ in box.axes), frozenset[Expr](), max(vector_bytes, itemsize))
     fitting = [o for o in options if math.prod(o[0]) * itemsize <= most_vectors * o[2]]
     tiles = [_build(box, itemsize, *option) for option in (*fitting, single)]
@@ -69,7 +72,7 @@ def _formulas(box: Box) -> list[frozenset[Expr]]:
     return [guards, *(frozenset(ex.variables(detour)) for detour in box.detours)]
 
 
-def _options(box: Box, itemsize: int, vector_bytes: int) -> Iterator[tuple[tuple[int, ...], frozenset[Expr], int]]:
+def _options(box: Box, itemsize: int, vector_bytes: int, line: int) -> Iterator[tuple[tuple[int, ...], frozenset[Expr], int]]:
     """(tile sizes, the irregular axes that lie inside, bytes in a vector)."""
     groups: list[frozenset[Expr]] = []
     for variables in filter(None, _formulas(box)):
@@ -84,7 +87,7 @@ def _options(box: Box, itemsize: int, vector_bytes: int) -> Iterator[tuple[tuple
         for src_exact, dst_exact in itertools.product((True, False), repeat=2):
             sizes = {axis: axis.extent if axis.var in inside else 1 for axis in box.axes}
             free = [axis for axis in box.axes if axis.var in inside or axis.var not in irregular]
-            _grow(sizes, [(a, a.dst) for a in free], itemsize, dst_width, dst_exact, slack=1)
+            _grow(sizes, [(a, a.dst) for a in free], itemsize, line or dst_width, dst_exact or bool(line), slack=1)
             _grow(sizes, [(a, abs(a.src)) for a in free if a.src], itemsize, src_width, src_exact, slack=4)
             yield tuple(sizes.values()), inside, max(src_width, dst_width)
 

@@ -41,6 +41,17 @@ class FunctionBuilder:
         self._emit(tirx.Bind(variable, value))
         return variable
 
+    def _held(self, value: Any) -> Any:
+        """Keep a vector in a local slot, which LLVM turns into a register.
+
+        TVM's analyzer expands bound names, and on a network of shuffles that takes exponential time.
+        """
+        self._count += 1
+        slot = tirx.decl_buffer((1,), str(value.ty.dtype), f"v{self._count}", scope="local", layout=None)
+        self._emit(tirx.AllocBuffer(slot))
+        self._emit(tirx.BufferStore(slot, value, [0]))
+        return tirx.BufferLoad(slot, [0])
+
     def _tir(self, value: Any) -> Any:
         if isinstance(value, Expr | int):
             return all_to_tvm([value], self._variables, self._named)[0]
@@ -62,7 +73,7 @@ class FunctionBuilder:
     def tensor_param(self, name: str, shape: Sequence[int], dtype: str) -> Any:
         """A row-major tensor whose shape and dtype TVM checks; gives its data pointer."""
         extents = [int64(extent) for extent in shape]
-        self._params.append(tirx.decl_buffer(extents, dtype, name, data_alignment=1))
+        self._params.append(tirx.decl_buffer(extents, dtype, name, data_alignment=1, layout=None))
         return self._params[-1].data
 
     def as_pointer(self, address: Expr) -> Any:
@@ -72,7 +83,7 @@ class FunctionBuilder:
         return self.let(tirx.Cast("int64", tirx.reinterpret("uint64", pointer)), "address")
 
     def memory(self, pointer: Any, name: str) -> Any:
-        buffer = tirx.decl_buffer((int64(_UNBOUNDED),), "uint8", name, data_alignment=1)
+        buffer = tirx.decl_buffer((int64(_UNBOUNDED),), "uint8", name, data_alignment=1, layout=None)
         self._emit(tirx.DeclBuffer(buffer, data=pointer))
         return buffer
 
@@ -87,6 +98,10 @@ class FunctionBuilder:
 
     def call(self, function: str, *args: Any, returns: str = "int32") -> Any:
         return tirx.call_extern(returns, function, *map(self._tir, args))
+
+    def ask(self, function: str, *args: Any) -> Expr:
+        """Call a function that gives an integer."""
+        return self.let(self.call(function, *args, returns="int64"), "answer")
 
     def call_for_pointer(self, function: str, *args: Any) -> Any:
         return self._named(self.call(function, *args, returns=POINTER), "pointer")
@@ -118,6 +133,9 @@ class FunctionBuilder:
 
     @contextmanager
     def when(self, condition: Expr) -> Iterator[None]:
+        if condition == ex.TRUE:
+            yield
+            return
         test = self._tir(condition)
         self._blocks.append([])
         yield
@@ -130,7 +148,7 @@ class FunctionBuilder:
 
     def load(self, memory: Any, offset: IntLike, unit: int, lanes: int) -> Any:
         value = tirx.BufferLoad(memory, [self._bytes_at(offset, unit * lanes)])
-        return self._named(tirx.reinterpret(_vector_type(unit, lanes), value), "v")
+        return self._held(tirx.reinterpret(_vector_type(unit, lanes), value))
 
     def as_bytes(self, value: Any) -> Any:
         dtype = value.ty.dtype
@@ -149,7 +167,9 @@ class FunctionBuilder:
         return self.shuffle(scalars, [distinct.index(lane) for lane in lanes])
 
     def shuffle(self, operands: Sequence[Any], picks: Sequence[int]) -> Any:
-        return self._named(tirx.Shuffle(list(operands), list(picks)), "v")
+        # TVM wants at least as many lanes going in as coming out.
+        copies = -(-len(picks) // sum(operand.ty.dtype.lanes for operand in operands))
+        return self._held(tirx.Shuffle(list(operands) * copies, list(picks)))
 
     def finish(self, returns: str = "int32", llvm: str | None = None) -> Any:
         """The `PrimFunc`. Functions that `llvm` defines are inlined wherever they are called."""

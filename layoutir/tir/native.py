@@ -37,19 +37,16 @@ def module_of(functions: Mapping[str, Any]) -> Any:
     return tvm.IRModule(dict(functions))
 
 
-def build(module: Any, target: Any, entries: Collection[str]) -> Any:
-    """`entries` get TVM's calling convention; the other functions keep C's."""
-    # TVM leaves a function's signature alone if its target has no host.
-    bound = {
-        name: function.with_attr("target", target.with_host(target) if name.name_hint in entries else target)
-        for name, function in module.functions_items()
-    }
-    lowered = tvm.IRModule(bound)
+def build(module: Any, target: Any, entry: str) -> Any:
+    """`entry` gets TVM's calling convention and checks; the other functions keep C's."""
     passes = tirx.transform
     with tvm.transform.PassContext():
-        for step in (passes.FlattenBuffer, passes.MakePackedAPI, passes.LowerTVMBuiltin, passes.LowerIntrin):
-            lowered = step()(lowered)
-        return tvm.get_global_func("target.build.llvm")(lowered, target)
+        packed = tvm.IRModule({entry: module[entry].with_attr("target", target.with_host(target))})
+        lowered = passes.LowerTVMBuiltin()(passes.MakePackedAPI()(packed))
+        for name, function in module.functions_items():
+            if name.name_hint != entry:
+                lowered[name] = function.with_attr("target", target)
+        return tvm.get_global_func("target.build.llvm")(passes.LowerIntrin()(lowered), target)
 
 
 def link(module: Any, path: Path) -> None:

@@ -20,11 +20,13 @@ from layoutir.ir.chain import Chain
 from layoutir.ir.values import numpy_dtype
 from layoutir.plan import Plan, make_plan
 from layoutir.targets.cpu import codegen
-from layoutir.targets.cpu.machine import Machine, host
+from layoutir.targets.cpu.machine import LINE, Machine, host
 from layoutir.targets.cpu.schedule import make_schedule
 from layoutir.tir import native
 
 _MOST_VARIANTS = 64
+# Large outputs are written faster if they start on a cache line, which NumPy does not see to.
+_ALIGN_FROM_BYTES = 64 << 10
 _OVERLAP_WORK = 100_000
 
 
@@ -96,7 +98,7 @@ class CpuKernel:
         if found is None:
             plan = make_plan(chain, key[1])
             tir = codegen.generate(make_schedule(plan, self.machine), self.threads, None)
-            module = native.build(tir, self.machine.target(), [codegen.ADDRESS_ENTRY])
+            module = native.build(tir, self.machine.target(), codegen.ADDRESS_ENTRY)
             output_shape = constant_shape(chain.output_shape, "a kernel")
             found = self._remember(key, _Variant(output_shape, plan, tir, module, module[codegen.ADDRESS_ENTRY]))
         return found
@@ -126,10 +128,13 @@ class CpuKernel:
         return out
 
     def _allocate(self, shape: tuple[int, ...]) -> np.ndarray:
+        size = math.prod(shape) * self._dtype.itemsize
         try:
-            return np.empty(shape, self._dtype)
+            if size < _ALIGN_FROM_BYTES:
+                return np.empty(shape, self._dtype)
+            raw = np.empty(size + LINE, np.uint8)
+            return np.ndarray(shape, self._dtype, raw, -raw.ctypes.data % LINE)
         except (MemoryError, ValueError):
-            size = math.prod(shape) * self._dtype.itemsize
             raise LayoutError(f"there is no memory for an output of shape {shape}, {size} bytes") from None
 
     def _check_out(self, out: np.ndarray, x: np.ndarray, shape: tuple[int, ...]) -> None:
@@ -152,7 +157,7 @@ class CpuKernel:
         if chain.dtype.startswith("complex"):
             raise LayoutError(f"TVM's tensors have no {chain.dtype}; export the chain on a float dtype")
         tir = codegen.generate(make_schedule(variant.plan, self.machine), self.threads, signature)
-        module = native.build(tir, self.machine.target(), [codegen.TENSOR_ENTRY])
+        module = native.build(tir, self.machine.target(), codegen.TENSOR_ENTRY)
         path = Path(folder) / "kernel.so"
         with replacing(path, make_folder=True) as draft:
             native.link(module, draft)

@@ -27,12 +27,8 @@ class Machine:
         return self.triple.startswith("x86_64")
 
     @property
-    def has_byte_masks(self) -> bool:
-        return "+avx512bw" in self.features
-
-    @property
     def vector_bytes(self) -> int:
-        return 64 if self.has_byte_masks else 32 if "+avx2" in self.features else 16
+        return 64 if "+avx512bw" in self.features else 32 if "+avx2" in self.features else 16
 
     def target(self) -> Any:
         return native.llvm_target(self.cpu, self.features, self.triple)

@@ -8,6 +8,7 @@ only the C library. A thread that fails to start just leaves its tasks to the ot
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 
 from layoutir.targets.cpu.machine import Machine
 
@@ -20,14 +21,15 @@ declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_join(i64, ptr)
 declare i32 @{WORKER}(ptr)
 
-define i32 @prefetch_to_read(ptr %p) {{
+define i32 @prefetch(ptr %p) {{
   call void @llvm.prefetch.p0(ptr %p, i32 0, i32 2, i32 1)
   ret i32 0
 }}
 
-define i32 @prefetch_to_write(ptr %p) {{
-  call void @llvm.prefetch.p0(ptr %p, i32 1, i32 3, i32 1)
-  ret i32 0
+; Hides a trip count from LLVM, which would spend seconds unrolling loops over whole tiles.
+define i64 @opaque(i64 %value) {{
+  %same = call i64 asm "", "=r,0"(i64 %value) nounwind memory(none)
+  ret i64 %same
 }}
 
 define i32 @stream_line(ptr %to, ptr %from) {{
@@ -36,26 +38,28 @@ define i32 @stream_line(ptr %to, ptr %from) {{
   ret i32 0
 }}
 
-; A job is three words: the input, the output, and the number of the next task.
+; A job is four words: the input, the output, the tasks to take at a time, and the next task.
 define i64 @job_word(ptr %job, i64 %k) {{
   %p = getelementptr i64, ptr %job, i64 %k
   %word = load i64, ptr %p
   ret i64 %word
 }}
 
-define i64 @take_task(ptr %job) {{
-  %p = getelementptr i64, ptr %job, i64 2
-  %task = atomicrmw add ptr %p, i64 1 monotonic
+define i64 @take_tasks(ptr %job, i64 %count) {{
+  %p = getelementptr i64, ptr %job, i64 3
+  %task = atomicrmw add ptr %p, i64 %count monotonic
   ret i64 %task
 }}
 
 ; Gives the number of tasks that were taken.
-define i64 @run_job(i64 %src, i64 %dst, i64 %threads) {{
+define i64 @run_job(i64 %src, i64 %dst, i64 %batch, i64 %threads) {{
 entry:
-  %job = alloca [3 x i64], align 64
+  %job = alloca [4 x i64], align 64
   %ids = alloca [{MAX_THREADS} x i64]
   %dst.p = getelementptr i64, ptr %job, i64 1
-  %next.p = getelementptr i64, ptr %job, i64 2
+  %batch.p = getelementptr i64, ptr %job, i64 2
+  %next.p = getelementptr i64, ptr %job, i64 3
+  store i64 %batch, ptr %batch.p
   store i64 %src, ptr %job
   store i64 %dst, ptr %dst.p
   store i64 0, ptr %next.p
@@ -91,43 +95,105 @@ done:
 !0 = !{{i32 1}}
 """
 
-_MASKED_COPY = """
-declare void @llvm.masked.store.v64i8.p0(<64 x i8>, ptr, i32, <64 x i1>)
-
-; Copies under 64 bytes, and may read 64.
-define i32 @copy_part(ptr %to, ptr %from, i64 %count) {
-  %line = load <64 x i8>, ptr %from, align 1
-  %outside = shl i64 -1, %count
-  %inside = xor i64 %outside, -1
-  %mask = bitcast i64 %inside to <64 x i1>
-  call void @llvm.masked.store.v64i8.p0(<64 x i8> %line, ptr %to, i32 1, <64 x i1> %mask)
-  ret i32 0
-}
-"""
-
-_PLAIN_COPY = """
-declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
-
-define i32 @copy_part(ptr %to, ptr %from, i64 %count) {
-  call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 %count, i1 false)
-  ret i32 0
-}
-"""
-
-_X86_FENCE = """
+# An ordinary store to part of a line waits for the rest of it to be read, and holds up every store
+# behind it. So parts go out non-temporally too: by 16 bytes, then by 4, then under a byte mask.
+_X86_STORES = """
 declare void @llvm.x86.sse.sfence()
+declare void @llvm.x86.sse2.maskmov.dqu(<16 x i8>, <16 x i8>, ptr)
 
 define i32 @store_fence() {
   call void @llvm.x86.sse.sfence()
   ret i32 0
 }
+
+; Writes under 64 bytes, all within one line. It may read 15 bytes before and after them.
+define i32 @stream_part(ptr %to, ptr %from, i64 %count) {
+entry:
+  %address = ptrtoint ptr %to to i64
+  br label %next
+next:
+  %k = phi i64 [0, %entry], [%k.16, %by16], [%k.4, %by4], [%k.masked, %masked]
+  %left = sub i64 %count, %k
+  %target = getelementptr i8, ptr %to, i64 %k
+  %source = getelementptr i8, ptr %from, i64 %k
+  %here = add i64 %address, %k
+  %past = and i64 %here, 15
+  %finished = icmp sle i64 %left, 0
+  br i1 %finished, label %done, label %try16
+try16:
+  %aligned = icmp eq i64 %past, 0
+  %enough = icmp sge i64 %left, 16
+  %whole = and i1 %aligned, %enough
+  br i1 %whole, label %by16, label %try4
+by16:
+  %quarter = load <2 x i64>, ptr %source, align 1
+  store <2 x i64> %quarter, ptr %target, align 16, !nontemporal !0
+  %k.16 = add i64 %k, 16
+  br label %next
+try4:
+  %both = or i64 %here, %left
+  %odd = and i64 %both, 3
+  %words = icmp eq i64 %odd, 0
+  br i1 %words, label %by4, label %masked
+by4:
+  %word = load i32, ptr %source, align 1
+  store i32 %word, ptr %target, align 4, !nontemporal !0
+  %k.4 = add i64 %k, 4
+  br label %next
+masked:
+  %back = sub i64 0, %past
+  %target.0 = getelementptr i8, ptr %target, i64 %back
+  %source.0 = getelementptr i8, ptr %source, i64 %back
+  %bytes = load <16 x i8>, ptr %source.0, align 1
+  %past.8 = trunc i64 %past to i8
+  %left.8 = trunc i64 %left to i8
+  %past.1 = insertelement <16 x i8> poison, i8 %past.8, i64 0
+  %left.1 = insertelement <16 x i8> poison, i8 %left.8, i64 0
+  %pasts = shufflevector <16 x i8> %past.1, <16 x i8> poison, <16 x i32> zeroinitializer
+  %lefts = shufflevector <16 x i8> %left.1, <16 x i8> poison, <16 x i32> zeroinitializer
+  %places = sub <16 x i8> <i8 0, i8 1, i8 2, i8 3, i8 4, i8 5, i8 6, i8 7,
+    i8 8, i8 9, i8 10, i8 11, i8 12, i8 13, i8 14, i8 15>, %pasts
+  %inside = icmp ult <16 x i8> %places, %lefts
+  %mask = sext <16 x i1> %inside to <16 x i8>
+  call void @llvm.x86.sse2.maskmov.dqu(<16 x i8> %bytes, <16 x i8> %mask, ptr %target.0)
+  %step = sub i64 16, %past
+  %k.masked = add i64 %k, %step
+  br label %next
+done:
+  ret i32 0
+}
 """
 
-_PLAIN_FENCE = """
+_PLAIN_STORES = """
+declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
+
 define i32 @store_fence() {
   fence seq_cst
   ret i32 0
 }
+
+define i32 @stream_part(ptr %to, ptr %from, i64 %count) {
+  call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 %count, i1 false)
+  ret i32 0
+}
+"""
+
+_STREAM_VECTOR = """
+define i32 @stream_{size}(ptr %to, <{size} x i8> %bytes) {{
+  store <{size} x i8> %bytes, ptr %to, align {size}, !nontemporal !0
+  ret i32 0
+}}
+"""
+
+_TABLE = """
+@{name}.entries = private unnamed_addr constant [{count} x i{bits}] [{entries}]
+
+define i64 @{name}(i64 %k) {{
+  %p = getelementptr i{bits}, ptr @{name}.entries, i64 %k
+  %entry = load i{bits}, ptr %p
+  %wide = {widen} i{bits} %entry to i64
+  ret i64 %wide
+}}
 """
 
 # The mask is only read, at each call, so that a later change of affinity is respected.
@@ -147,13 +213,21 @@ define i64 @usable_cores() {
 """
 
 
-def llvm_helpers(machine: Machine) -> str:
+def _table(name: str, entries: Sequence[int]) -> str:
+    bits, widen = (32, "sext") if max(map(abs, entries)) < 2**31 else (64, "bitcast")
+    text = ", ".join(f"i{bits} {entry}" for entry in entries)
+    return _TABLE.format(name=name, count=len(entries), bits=bits, widen=widen, entries=text)
+
+
+def llvm_helpers(machine: Machine, tables: Mapping[str, Sequence[int]]) -> str:
+    """The helpers, and for each of `tables` a function of that name that gives its k-th entry."""
     counted_now = f"define i64 @usable_cores() {{\n  ret i64 {os.cpu_count() or 1}\n}}\n"
     return "".join(
         [
             _COMMON,
-            _MASKED_COPY if machine.has_byte_masks else _PLAIN_COPY,
-            _X86_FENCE if machine.is_x86 else _PLAIN_FENCE,
+            _X86_STORES if machine.is_x86 else _PLAIN_STORES,
             _LINUX_CORES if "linux" in machine.triple else counted_now,
+            *(_STREAM_VECTOR.format(size=size) for size in (16, 32, 64)),
+            *(_table(name, entries) for name, entries in tables.items()),
         ]
     )
