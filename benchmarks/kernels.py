@@ -28,7 +28,10 @@ def shares(chain: lir.Chain, runs: int) -> tuple[float, dict[str, float]]:
     found, speeds = {}, {}
     roof = None
     for column, offset in (("aligned", 0), ("misaligned", NUMPY_OFFSET)):
-        x, y = measure.random_buffer(source, chain.dtype, offset), measure.buffer(target, chain.dtype, offset)
+        x, y = (
+            measure.random_buffer(source, chain.dtype, offset),
+            measure.buffer(target, chain.dtype, offset),
+        )
         if roof is None:
             roof, expected = measure.Roof(x.nbytes + y.nbytes, measure.cores()), chain.reference(x)
         found[column], speeds[column] = roof.share(partial(kernel, x, out=y), runs)

@@ -59,10 +59,26 @@ def _copy_function() -> Callable[..., int]:
     with tempfile.TemporaryDirectory() as folder:
         library, source = Path(folder) / "roof.so", Path(__file__).with_name("roof.c")
         native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
-        command = ["cc", "-O2", native, "-shared", "-fPIC", "-pthread", str(source), "-o", str(library)]
+        command = [
+            "cc",
+            "-O2",
+            native,
+            "-shared",
+            "-fPIC",
+            "-pthread",
+            str(source),
+            "-o",
+            str(library),
+        ]
         subprocess.run(command, check=True)
         function = ctypes.CDLL(str(library)).copy
-    function.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int]
+    function.argtypes = [
+        ctypes.c_void_p,
+        ctypes.c_void_p,
+        ctypes.c_size_t,
+        ctypes.c_int,
+        ctypes.c_int,
+    ]
     return function
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from layoutir.caching import cached_property
 
 from layoutir.arith import expr as ex
 from layoutir.arith import poly as po
@@ -19,6 +18,7 @@ from layoutir.arith.poly import Poly
 from layoutir.arith.printing import axis_names
 from layoutir.arith.search import find
 from layoutir.arith.sizes import Shape, Size, same_shape, tidy_size
+from layoutir.caching import cached_property
 from layoutir.ir import ops
 from layoutir.ir.access import at, axes, cells_of
 from layoutir.ir.deduction import Deducer
@@ -121,7 +121,9 @@ def as_transpose(run: Run) -> Iterator[list[Op]]:
     if run.lines is not None and run.fill is None and len(run.source) == len(run.target):
         sources = {line.axis: position for position, line in enumerate(run.lines)}
         spare = (position for position, line in enumerate(run.lines) if line.axis is None)
-        order = tuple(sources[a] if a in sources else next(spare, 0) for a in range(len(run.target)))
+        order = tuple(
+            sources[a] if a in sources else next(spare, 0) for a in range(len(run.target))
+        )
         yield [ops.Transpose(run.source, order)]
 
 
@@ -154,8 +156,13 @@ def as_slice(run: Run) -> Iterator[list[Op]]:
         if line.axis is None:
             key.append(line.offset)
         else:
-            stop = run.size(line.offset + line.step * (run.target[line.axis] - 1) + (1 if line.step > 0 else -1))
-            key += [*[None] * (line.axis - done), ops.Span(line.offset, None if stop == -1 else stop, line.step)]
+            stop = run.size(
+                line.offset + line.step * (run.target[line.axis] - 1) + (1 if line.step > 0 else -1)
+            )
+            key += [
+                *[None] * (line.axis - done),
+                ops.Span(line.offset, None if stop == -1 else stop, line.step),
+            ]
             done = line.axis + 1
     yield [ops.Slice(run.source, (*key, *[None] * (len(run.target) - done)))]
 
@@ -185,7 +192,9 @@ def as_pad(run: Run) -> Iterator[list[Op]]:
         yield [ops.Pad(run.source, tuple(paddings), run.fill)]
 
 
-def index_map_for(outputs: Sequence[Expr], source: Shape, target: Shape, given: Expr) -> IndexMap | None:
+def index_map_for(
+    outputs: Sequence[Expr], source: Shape, target: Shape, given: Expr
+) -> IndexMap | None:
     """A map with these outputs and exactly this shape, if it is short and easy to invert."""
     forms = cells_of(source, given).scope().forms(outputs)
     atoms = {atom for x in forms for atom in x.atoms()}
@@ -206,7 +215,10 @@ def index_map_for(outputs: Sequence[Expr], source: Shape, target: Shape, given: 
 
 def as_transform(run: Run) -> Iterator[list[Op]]:
     landing = run.landing
-    if landing is not None and find(ex.negate(landing.paired), cells_of(run.source, run.given)).is_empty:
+    if (
+        landing is not None
+        and find(ex.negate(landing.paired), cells_of(run.source, run.given)).is_empty
+    ):
         mapping = index_map_for(landing.partner, run.source, run.target, run.given)
         if mapping is not None:
             yield [ops.Transform(run.source, mapping, run.fill)]
@@ -227,7 +239,9 @@ def as_crop_then_one(run: Run) -> Iterator[list[Op]]:
     """If the survivors form a box, crop to it first: what follows then drops nothing."""
     if len(run.ops) < 3 or run.landing is None or run.landing.paired == TRUE:
         return
-    box = _box(normal_test(cells_of(run.source, run.given).scope(), run.landing.paired), run, run.source)
+    box = _box(
+        normal_test(cells_of(run.source, run.given).scope(), run.landing.paired), run, run.source
+    )
     if box is not None:
         starts, sizes = tuple(a for a, _ in box), tuple(run.size(b - a) for a, b in box)
         crop = ops.Crop(run.source, starts, sizes, undef)

@@ -64,7 +64,9 @@ class Claim:
             a, b = left.output_shape, right.output_shape
             text = f"shape {b} becomes {a}" if self.is_identity else f"they give shapes {a} and {b}"
             return Counterexample(sizes, None, text)
-        if index is None or not all(0 <= i < n for i, n in zip(index, left.output_shape, strict=True) if isinstance(n, int)):
+        if index is None or not all(
+            0 <= i < n for i, n in zip(index, left.output_shape, strict=True) if isinstance(n, int)
+        ):
             return None
         held = [trace(chain.ops, index, {}) for chain in (left, right)]
         known = [with_promises(x, assumptions, values) for x in held]
@@ -72,7 +74,11 @@ class Claim:
             return None
         first, second = map(_describe, held, known)
         text = f"output cell {tuple(index)} holds {first}"
-        text += f" instead of {second}" if self.is_identity else f" in the first chain, but {second} in the second"
+        text += (
+            f" instead of {second}"
+            if self.is_identity
+            else f" in the first chain, but {second} in the second"
+        )
         return Counterexample(sizes, tuple(index), text)
 
 
@@ -101,7 +107,11 @@ def index_of(point: Point, rank: int) -> tuple[int, ...]:
 def carried_forward(point: Point, rank: int, run: Sequence[Op]) -> tuple[int, ...] | None:
     """Where the cell of `point` lands after `run`; None if it is dropped or lands in many places."""
     index = index_of(point, rank)
-    sizes = {size: point.get(size, 1) for op in run for size in ex.variables(*op.sizes(), *op.input_shape)}
+    sizes = {
+        size: point.get(size, 1)
+        for op in run
+        for size in ex.variables(*op.sizes(), *op.input_shape)
+    }
     for op in run:
         landing = op.destinations()
         if landing is None:

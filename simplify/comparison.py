@@ -71,7 +71,10 @@ class Comparison:
         agree: Sequence[bool] = ()
         if left.index is not None and right.index is not None:
             others = left.scope.forms([x.to_expr() for x in right.index])
-            agree = [a == b or left.scope.are_equal(a, c) for a, b, c in zip(left.index, right.index, others, strict=True)]
+            agree = [
+                a == b or left.scope.are_equal(a, c)
+                for a, b, c in zip(left.index, right.index, others, strict=True)
+            ]
         differs = self._differs(left.to_access(), right.to_access(), agree)
         return normal_test(self.domain.scope(), differs).to_expr()
 

@@ -89,7 +89,11 @@ class Decision:
         # Filling undefined cells can finish a proof, but a cell that then differs may be one of them.
         filled = left.with_undef_filled() if self.claim.is_identity else left
         for attempt in [filled] if filled is left else [filled, left]:
-            self.steps = [*before, *self._labelled(attempt.steps, "first"), *self._labelled(right.steps, "second")]
+            self.steps = [
+                *before,
+                *self._labelled(attempt.steps, "first"),
+                *self._labelled(right.steps, "second"),
+            ]
             try:
                 return self._on_residue(attempt, right, given)
             except UndecidedError:
@@ -104,26 +108,47 @@ class Decision:
 
     def _on_residue(self, left: Reduction, right: Reduction, given: Expr) -> Counterexample | None:
         claim = self.claim
-        whole = Comparison(left.shape, tuple(left.ops), tuple(right.ops), self.assumptions, given, claim.is_identity)
+        whole = Comparison(
+            left.shape,
+            tuple(left.ops),
+            tuple(right.ops),
+            self.assumptions,
+            given,
+            claim.is_identity,
+        )
         if whole.left == whole.right:
             if not (claim.is_identity and left.steps):
-                text = "the chain has no ops" if claim.is_identity else "the same ops are left on both sides"
+                text = (
+                    "the chain has no ops"
+                    if claim.is_identity
+                    else "the same ops are left on both sides"
+                )
                 self.steps.append(Step(text).resting_on(partial(_as_is, FALSE, Domain())))
             return None
         for point, index in self._suspects(whole, left, right):
             if index is not None and (failure := claim.replay(point, index, self.assumptions)):
                 return failure
-        subject = f"{describe(left.numbers, left.ops)} together leave" if claim.is_identity else "the chains agree on"
+        subject = (
+            f"{describe(left.numbers, left.ops)} together leave"
+            if claim.is_identity
+            else "the chains agree on"
+        )
         subject += " every cell in place" if claim.is_identity else " every cell"
         middle, suffix = _without_common_ends(whole)
-        for comparison, after in [(whole, ())] if middle is None else [(middle, suffix), (whole, ())]:
+        for comparison, after in (
+            [(whole, ())] if middle is None else [(middle, suffix), (whole, ())]
+        ):
             outcome = comparison.decide(replace(self.budget, solver_units=0))
             if not outcome.decided and comparison.right:
                 if (failure := self._by_undoing(comparison, after)) is not None or self._undone:
                     return failure
             outcome = outcome if outcome.decided else comparison.decide(self.budget)
             if outcome.is_empty:
-                self.steps.append(Step(f"{subject} [{outcome.method}]").resting_on(partial(obligation_of, comparison)))
+                self.steps.append(
+                    Step(f"{subject} [{outcome.method}]").resting_on(
+                        partial(obligation_of, comparison)
+                    )
+                )
                 return None
             if outcome.point is not None:
                 index = carried_forward(outcome.point, len(comparison.domain.axes), after)
@@ -150,7 +175,11 @@ class Decision:
         except LayoutError:
             return None
         conflicts = [(c, find(c.condition, c.domain, self.budget)) for c in reduction.conflicts]
-        if not reduction.ops and not reduction.assumptions and all(o.is_empty for _, o in conflicts):
+        if (
+            not reduction.ops
+            and not reduction.assumptions
+            and all(o.is_empty for _, o in conflicts)
+        ):
             prefix = "in the first chain followed by the inverse of the second"
             self.steps += [step.reworded(f"{prefix}, {step}") for step in reduction.steps]
             self._undone = True
@@ -199,4 +228,6 @@ def _without_common_ends(whole: Comparison) -> tuple[Comparison | None, tuple[Op
         right.pop(0)
     if len(left) == len(whole.left):
         return None, ()
-    return replace(whole, shape=shape, left=tuple(left), right=tuple(right), assumptions=assumptions), tuple(suffix)
+    return replace(
+        whole, shape=shape, left=tuple(left), right=tuple(right), assumptions=assumptions
+    ), tuple(suffix)

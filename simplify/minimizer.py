@@ -85,7 +85,11 @@ class _Search:
             stack.append(pending.pop())
             for start in range(len(stack) - 2, max(len(stack) - _MAX_RUN, 0) - 1, -1):
                 window = stack[start:]
-                proved = (g for g in self._guesses(window) if self.proves(window, g, start == 0, self._glance))
+                proved = (
+                    g
+                    for g in self._guesses(window)
+                    if self.proves(window, g, start == 0, self._glance)
+                )
                 shorter = next(proved, None)
                 if shorter is not None:
                     del stack[start:]
@@ -116,10 +120,14 @@ class _Search:
         domain = cells_of(target, self.given)
         sizes = domain.sizes(*source, *(size for op in (*old, *new) for size in op.sizes()))
         try:
-            known = merged([*local_assumptions(old, self.given), *(self.assumptions if at_input else ())])
+            known = merged(
+                [*local_assumptions(old, self.given), *(self.assumptions if at_input else ())]
+            )
             for point in probes(domain, sizes, _PROBES):
                 a, b = (trace(side, index_of(point, len(target)), point) for side in (old, new))
-                if a is not undef and with_promises(a, known, point) != with_promises(b, known, point):
+                if a is not undef and with_promises(a, known, point) != with_promises(
+                    b, known, point
+                ):
                     return False
         except LayoutError:
             return False
@@ -132,7 +140,9 @@ class _Search:
             kept: list[Op] = []
             for op in self.start.extended(run).ops:
                 kept.append(self._with_valid_promise(op, kept))
-            implied = {a.value: a.region.condition for a in merged(local_assumptions(kept, self.given))}
+            implied = {
+                a.value: a.region.condition for a in merged(local_assumptions(kept, self.given))
+            }
             stated = [a for a in self.assumptions if not self._covers(implied, a)]
             result = self.start.extended([*stated, *kept])
         except LayoutError:
@@ -155,9 +165,12 @@ class _Search:
             promising = op.promising(value)
             promise, fills = promise_of(promising), list[tuple[Op, Case]]()
             assert promise is not None
-            pulled = pull_back(promise, before, self.given, lambda *fill, into=fills: into.append(fill))
+            pulled = pull_back(
+                promise, before, self.given, lambda *fill, into=fills: into.append(fill)
+            )
             unbroken = (
-                fill.result == value or self._never(fill.guard, cells_of(filler.output_shape, self.given))
+                fill.result == value
+                or self._never(fill.guard, cells_of(filler.output_shape, self.given))
                 for filler, fill in fills
             )
             if (self._covers(regions, pulled) if pulled else op.promise) and all(unbroken):

@@ -28,7 +28,9 @@ def to_budget(budget: int | Budget | None) -> Budget:
     return Budget(solver_units=budget)
 
 
-def prove_identity(chain: Chain, when: Any = None, *, budget: int | Budget | None = None) -> Verdict:
+def prove_identity(
+    chain: Chain, when: Any = None, *, budget: int | Budget | None = None
+) -> Verdict:
     """Decide whether `chain` gives back its input, at every size that meets `when`.
 
     >>> from layoutir import Chain
@@ -60,7 +62,11 @@ def _verdict(claim: Claim, budget: Budget) -> Verdict:
         ("the chain is", "the identity") if claim.is_identity else ("the chains are", "equivalent")
     )
     predicate += "" if claim.when == TRUE else f" when {claim.when}"
-    steps, assumptions, failure = tuple(decision.steps), decision.assumptions, decision.counterexample
+    steps, assumptions, failure = (
+        tuple(decision.steps),
+        decision.assumptions,
+        decision.counterexample,
+    )
     if failure is not None:
         remedies = ClaimRemedies(claim, budget, shapes_agree=failure.index is not None)
         always = " always" if claim.sizes else ""

@@ -37,12 +37,16 @@ class ClaimRemedies(Remedies):
         try:
             sides = [Reduction.of(chain, given, self.budget) for chain in (claim.left, claim.right)]
             wanted = [
-                pull_back(Assumption(Region(claim.left.output_shape, cells), value), reader.ops, given)
+                pull_back(
+                    Assumption(Region(claim.left.output_shape, cells), value), reader.ops, given
+                )
                 for filler, reader in (sides, sides[::-1])
                 for value, cells in by_result(composed(filler.shape, filler.ops)).items()
                 if isinstance(value, Constant)
             ]
-            known = {a.value: a.region.condition for a in merged(a for s in sides for a in s.assumptions)}
+            known = {
+                a.value: a.region.condition for a in merged(a for s in sides for a in s.assumptions)
+            }
             missing = tuple(
                 a
                 for a in merged(wanted, given)
@@ -53,7 +57,11 @@ class ClaimRemedies(Remedies):
             )
             if not missing:
                 return ()
-            mended = Chain(claim.left.input_shape, claim.left.dtype).extended(missing).then(claim.left)
-            return missing if Decision.of(replace(claim, left=mended), self.budget).is_proved else ()
+            mended = (
+                Chain(claim.left.input_shape, claim.left.dtype).extended(missing).then(claim.left)
+            )
+            return (
+                missing if Decision.of(replace(claim, left=mended), self.budget).is_proved else ()
+            )
         except LayoutError:
             return ()

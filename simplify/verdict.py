@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from layoutir.caching import cached_property
 from typing import Literal
 
 from layoutir.arith import smt
 from layoutir.arith.domain import Domain
 from layoutir.arith.expr import Expr
+from layoutir.caching import cached_property
 from layoutir.errors import UndecidedError
 from layoutir.ir.promises import Assumption
 
@@ -103,7 +103,9 @@ class Verdict:
             lines.append(str(self.counterexample))
             if self.counterexample.sizes and self.holds_if is not None:
                 never = self.holds_if == "False"
-                lines.append("it holds at no size" if never else f"it holds exactly if {self.holds_if}")
+                lines.append(
+                    "it holds at no size" if never else f"it holds exactly if {self.holds_if}"
+                )
             lines += [
                 f"it would hold if {missing}; promise that with cropped_value={missing.value}, "
                 f"or pad_value={missing.value} on the inverse transform"

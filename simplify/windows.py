@@ -45,7 +45,9 @@ def shapes_agree(a: Shape, b: Shape, given: Expr, budget: Budget) -> bool:
     if len(a) != len(b) or a == b:
         return a == b
     differ = ex.negate(ex.all_equal(a, b))
-    return differ != TRUE and (same_shape(a, b) or find(differ, Domain(given=given), budget).is_empty)
+    return differ != TRUE and (
+        same_shape(a, b) or find(differ, Domain(given=given), budget).is_empty
+    )
 
 
 def has_undef(run: Sequence[Op]) -> bool:
@@ -147,7 +149,9 @@ class Reduction:
         if not starts:
             return
         domain = cells_of(shape, self.given)
-        sizes = domain.sizes(*(x for op in self.ops[starts[0] :] for x in (*op.sizes(), *op.input_shape)))
+        sizes = domain.sizes(
+            *(x for op in self.ops[starts[0] :] for x in (*op.sizes(), *op.input_shape))
+        )
         points = list(probes(domain, sizes, _PROBES))[-_PROBES:]
         homes = [Cell(tuple(point[axis] for axis in axes(len(shape)))) for point in points]
         held: list[Cell | object] = list(homes)
@@ -200,5 +204,7 @@ def _undo_each_other(run: Sequence[Op]) -> bool:
             return out.placement == back.placement
         case (ops.InverseTransform() as back, ops.Transform() as out):
             refills = back.promise is not None and back.promise == out.pad_value
-            return out.placement == back.placement and (refills or out.placement.physical.paired == TRUE)
+            return out.placement == back.placement and (
+                refills or out.placement.physical.paired == TRUE
+            )
     return False

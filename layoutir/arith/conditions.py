@@ -44,7 +44,9 @@ class Test:
             op = "==" if scope.bounds(poly)[1] == 0 else op
         if poly.terms and poly.terms[poly.leading()] < 0:
             op, poly = "<=" if op == ">=" else op, -poly
-        left = Poly({a: c for a, c in poly.terms.items() if a.varies or (c > 0 and not poly.varies)})
+        left = Poly(
+            {a: c for a, c in poly.terms.items() if a.varies or (c > 0 and not poly.varies)}
+        )
         return ex.compare(op, left.to_expr(), (left - poly).to_expr())
 
 

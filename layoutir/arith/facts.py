@@ -109,7 +109,11 @@ class Facts:
             if atom.name:
                 found = ANY_SIZE if atom.op == "size" else EVERYTHING
             else:
-                parts = map(self.bounds, atom.args) if atom.args else map(self.atom_bounds, atom.factors)
+                parts = (
+                    map(self.bounds, atom.args)
+                    if atom.args
+                    else map(self.atom_bounds, atom.factors)
+                )
                 found = reduce(lambda a, b: combine(atom.op, a, b), parts)
             found = _meet(found, self._atom_ranges.get(atom, EVERYTHING))
             if found[0] > found[1]:

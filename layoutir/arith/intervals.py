@@ -75,7 +75,9 @@ def _bitwise(op: str, a: Interval, b: Interval) -> Interval:
     # Above the highest bit in which its ends differ, an operand's bits are known.
     free_a, free_b = ((1 << (low ^ high).bit_length()) - 1 for low, high in (a, b))
     if op == "&":
-        return (a[0] & ~free_a) & (b[0] & ~free_b), min(a[1], b[1], (a[0] | free_a) & (b[0] | free_b))
+        return (a[0] & ~free_a) & (b[0] & ~free_b), min(
+            a[1], b[1], (a[0] | free_a) & (b[0] | free_b)
+        )
     free = free_a | free_b
     known = a[0] ^ b[0] if op == "^" else a[0] | b[0]
     return known & ~free, min(known | free, a[1] + b[1])

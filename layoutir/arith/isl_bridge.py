@@ -56,7 +56,9 @@ class _Space:
             if node.op == "bool":
                 return (isl.Set.universe if node.leaf else isl.Set.empty)(self._space)
             if node.op == "const":
-                return isl.PwAff.from_aff(isl.Aff.val_on_domain(self._local, self._value(node.leaf)))
+                return isl.PwAff.from_aff(
+                    isl.Aff.val_on_domain(self._local, self._value(node.leaf))
+                )
             if not args:
                 position = self.variables.index(node)
                 return isl.PwAff.var_on_domain(self._local, isl.dim_type.set, position)

@@ -33,5 +33,7 @@ def exists(condition: Expr, kept: Domain, hidden: Domain) -> Expr:
         if cases > _MOST_CASES:
             raise UndecidedError("cannot say in a formula which cells this reaches")
         points = itertools.product(*map(range, constant))
-        result = ex.any_of(ex.substitute(condition, dict(zip(spans, p, strict=True))) for p in points)
+        result = ex.any_of(
+            ex.substitute(condition, dict(zip(spans, p, strict=True))) for p in points
+        )
     return ex.all_of([*inhabited, result])

@@ -122,7 +122,8 @@ class ExprReader:
                 links = zip(node.ops, pairwise(sides), strict=True)
                 return ex.all_of(ex.compare(_COMPARE[type(op)], *pair) for op, pair in links)
         raise NodeError(
-            "this is not a condition; compare with == != < <= > >=, and join with and, or, not", node
+            "this is not a condition; compare with == != < <= > >=, and join with and, or, not",
+            node,
         )
 
     def inside(self, node: ast.Lambda) -> tuple[tuple[Expr, ...], ExprReader]:
@@ -152,7 +153,9 @@ def _check_depth(node: ast.expr, depth: int) -> None:
 
 def _power(base: Expr, exponent: Expr) -> Expr:
     if base.op != "const" or exponent.op != "const" or not 0 <= exponent.leaf <= MAX_INTEGER_BITS:
-        raise LayoutError(f"`**` takes constants and an exponent of 0 to {MAX_INTEGER_BITS}; use `*`")
+        raise LayoutError(
+            f"`**` takes constants and an exponent of 0 to {MAX_INTEGER_BITS}; use `*`"
+        )
     return ex.as_expr(base.leaf**exponent.leaf)
 
 

@@ -307,7 +307,10 @@ def remainders_recombine(scope: Scope, x: Poly) -> Poly | None:
                 e = high.args[1]
                 zero = scope.mod(y, m * e) - of_atom(low) - m * scope.mod(scope.div(y, m), e)
                 shorter = x + c * zero
-                if _cost(shorter) < _cost(x) and (weight * of_atom(high)).leading() not in shorter.terms:
+                if (
+                    _cost(shorter) < _cost(x)
+                    and (weight * of_atom(high)).leading() not in shorter.terms
+                ):
                     return shorter
     return None
 

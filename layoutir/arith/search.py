@@ -57,7 +57,9 @@ UNDECIDED = Outcome(decided=False)
 def find(condition: Expr, domain: Domain, budget: Budget = DEFAULT_BUDGET) -> Outcome:
     if condition == FALSE or 0 in domain.extents:
         return Outcome(method="normal form")
-    return find_in_forms([normal_test(domain.scope(), condition).to_expr(), condition], domain, budget)
+    return find_in_forms(
+        [normal_test(domain.scope(), condition).to_expr(), condition], domain, budget
+    )
 
 
 def find_or_raise(condition: Expr, domain: Domain, question: str) -> Point | None:
@@ -82,7 +84,7 @@ def find_in_forms(forms: Sequence[Expr], domain: Domain, budget: Budget) -> Outc
 
     used = ex.variables(forms[0])
     spans = {axis: extent if axis in used else 1 for axis, extent in domain.items()}
-    if not sizes and math.prod(spans.values()) <= budget.cells:
+    if not sizes and math.prod(n for n in spans.values() if isinstance(n, int)) <= budget.cells:
         grid = {axis: range(n) for axis, n in spans.items() if isinstance(n, int) and n > 1}
         hits = np.argwhere(evaluate_on_grid([ex.all_of([domain.given, forms[0]])], grid)[0])
         if not len(hits):

@@ -91,8 +91,15 @@ class _Integers:
 
     def _common_bits(self, node: Expr, a: str, b: str) -> str:
         """`a & b`, bit by bit over the width of the narrower operand."""
-        ranges = [(self._intervals[id(arg)], x, y) for arg, x, y in zip(node.args, (a, b), (b, a), strict=True)]
-        widths = [(max(r[0].bit_length(), r[1].bit_length()), r[0] < 0, x, y) for r, x, y in ranges if is_finite(r)]
+        ranges = [
+            (self._intervals[id(arg)], x, y)
+            for arg, x, y in zip(node.args, (a, b), (b, a), strict=True)
+        ]
+        widths = [
+            (max(r[0].bit_length(), r[1].bit_length()), r[0] < 0, x, y)
+            for r, x, y in ranges
+            if is_finite(r)
+        ]
         if not widths or min(widths)[0] > _MAX_BITS:
             raise NotEncodable("a bitwise operator on two unbounded operands")
         width, signed, narrow, wide = min(widths)

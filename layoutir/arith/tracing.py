@@ -111,7 +111,9 @@ def _parameter_names(function: Callable[..., Any], ndim: int | None) -> list[str
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
-        raise LayoutError(f"cannot see the parameters of {function!r}; wrap it in a lambda") from None
+        raise LayoutError(
+            f"cannot see the parameters of {function!r}; wrap it in a lambda"
+        ) from None
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     names = [p.name for p in positional if p.default is p.empty]
     for rest in (p for p in parameters if p.kind is p.VAR_POSITIONAL):

@@ -26,6 +26,4 @@ def check(text: str, variables: Sequence[Expr], effort: int) -> tuple[str, dict[
         return answer, {}
     model = solver.model()
     values = {declaration.name(): model[declaration] for declaration in model.decls()}
-    return answer, {
-        v: values[symbol(v)].as_long() if symbol(v) in values else 0 for v in variables
-    }
+    return answer, {v: values[symbol(v)].as_long() if symbol(v) in values else 0 for v in variables}

@@ -17,11 +17,17 @@ from layoutir.ir.values import numpy_dtype
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("chain", metavar="FILE[:NAME]", help="the name may be left out if there is one chain")
+    parser.add_argument(
+        "chain", metavar="FILE[:NAME]", help="the name may be left out if there is one chain"
+    )
     parser.add_argument("input", metavar="IN.npy", type=Path)
     parser.add_argument("-o", "--output", metavar="OUT.npy", type=Path, required=True)
     parser.add_argument(
-        "--size", metavar="NAME=N", action="append", default=[], help="a size that the input's shape does not give"
+        "--size",
+        metavar="NAME=N",
+        action="append",
+        default=[],
+        help="a size that the input's shape does not give",
     )
     parser.add_argument("--threads", metavar="N", type=int, help="the most threads to use")
 
@@ -67,6 +73,8 @@ def execute(arguments: argparse.Namespace) -> int:
     chain = chain.for_input(x.shape, _sizes(arguments.size))
     with replacing(output) as draft, draft.open("xb") as file:
         y = api.compile(chain, threads=arguments.threads)(x)
-        np.save(file, y if y.dtype.isbuiltin == 1 else y.view((np.void, y.itemsize)), allow_pickle=False)
+        np.save(
+            file, y if y.dtype.isbuiltin == 1 else y.view((np.void, y.itemsize)), allow_pickle=False
+        )
     print(f"{output}: {chain.dtype} {x.shape} -> {y.shape}")
     return SUCCESS

@@ -11,8 +11,12 @@ from layoutir.syntax.printer import print_chain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("chain", metavar="FILE[:NAME]", help="with no name, every chain of the file")
-    parser.add_argument("--when", metavar="CONDITION", help="a condition on sizes, as 'C %% 16 == 0'")
+    parser.add_argument(
+        "chain", metavar="FILE[:NAME]", help="with no name, every chain of the file"
+    )
+    parser.add_argument(
+        "--when", metavar="CONDITION", help="a condition on sizes, as 'C %% 16 == 0'"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -26,6 +30,8 @@ def execute(arguments: argparse.Namespace) -> int:
         except LayoutError as error:
             raise type(error)(f"{program.path}: {name}: {error}") from None
         outcome = count(len(short.ops), "op") if short.ops else "the identity"
-        texts.append(f"# {count(len(chain.ops), 'op')} -> {outcome}\n{print_chain(short, str(name))}")
+        texts.append(
+            f"# {count(len(chain.ops), 'op')} -> {outcome}\n{print_chain(short, str(name))}"
+        )
     print("\n\n\n".join(texts))
     return SUCCESS

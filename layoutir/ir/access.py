@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from layoutir.caching import cached_property
 
 from layoutir.arith import expr as ex
 from layoutir.arith.domain import Domain
 from layoutir.arith.evaluate import Evaluator
 from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
 from layoutir.arith.sizes import Shape
+from layoutir.caching import cached_property
 from layoutir.ir.values import Value
 
 
@@ -101,7 +101,11 @@ class Access:
                     if isinstance(result, Read):
                         result = Read(result.index, result.source + source)
                     cases.append(Case(ex.all_of([case.guard, part.guard]), result))
-        shapes = (*self.input_shapes[:source], *inner.input_shapes, *self.input_shapes[source + 1 :])
+        shapes = (
+            *self.input_shapes[:source],
+            *inner.input_shapes,
+            *self.input_shapes[source + 1 :],
+        )
         return Access(shapes, self.output_shape, tuple(c for c in cases if c.guard != FALSE))
 
     def regions(self) -> list[Case]:
@@ -119,12 +123,16 @@ class Access:
             for case in self.cases
         ]
 
-    def value_at(self, index: Sequence[int], sizes: Mapping[Expr, int] | None = None) -> Cell | Value:
+    def value_at(
+        self, index: Sequence[int], sizes: Mapping[Expr, int] | None = None
+    ) -> Cell | Value:
         """What one output cell holds, in Python integers."""
         point = {**(sizes or {}), **dict(zip(axes(len(index)), index, strict=True))}
         for case, evaluator in zip(self.cases, self._evaluators, strict=True):
             holds, *source_index = evaluator.at(point)
             if holds:
                 result = case.result
-                return Cell(tuple(source_index), result.source) if isinstance(result, Read) else result
+                return (
+                    Cell(tuple(source_index), result.source) if isinstance(result, Read) else result
+                )
         raise AssertionError("the last guard of an Access always holds")

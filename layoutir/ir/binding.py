@@ -17,7 +17,9 @@ from layoutir.ir.values import numpy_dtype
 
 def check_array(x: Any, dtype: str, role: str) -> None:
     if not isinstance(x, np.ndarray):
-        raise LayoutError(f"{role} must be a NumPy array, not {type(x).__name__}; use numpy.asarray")
+        raise LayoutError(
+            f"{role} must be a NumPy array, not {type(x).__name__}; use numpy.asarray"
+        )
     if x.dtype != numpy_dtype(dtype):
         raise LayoutError(
             f"{role} has dtype {x.dtype}, but the chain's is {dtype}; "
@@ -48,6 +50,8 @@ def bind_sizes(
                 f"the size `{size}` cannot be read off the input's shape; "
                 f"pass sizes={{{size.leaf!r}: ...}}, or --size {size}=... on the command line"
             )
-    if any(ex.eq(with_values(e, values), n) != ex.TRUE for e, n in zip(declared, actual, strict=True)):
+    if any(
+        ex.eq(with_values(e, values), n) != ex.TRUE for e, n in zip(declared, actual, strict=True)
+    ):
         raise mismatch
     return values

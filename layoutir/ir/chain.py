@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from layoutir.caching import cached_property
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from layoutir.arith.sizes import (
     to_sizes,
     with_values,
 )
+from layoutir.caching import cached_property
 from layoutir.errors import LayoutError
 from layoutir.ir import arguments, ops, reference
 from layoutir.ir.access import Access, axes, cells_of
@@ -106,7 +106,10 @@ class Chain:
 
     def crop(self, start_indices: Any, slice_sizes: Any, cropped_value: Any = None) -> Chain:
         """Keep a box. `cropped_value` promises what every dropped cell holds."""
-        start, sizes = to_sizes(start_indices, "start_indices"), to_sizes(slice_sizes, "slice_sizes")
+        start, sizes = (
+            to_sizes(start_indices, "start_indices"),
+            to_sizes(slice_sizes, "slice_sizes"),
+        )
         return self._with(ops.Crop, start, sizes, to_optional_value(cropped_value, self.dtype))
 
     def transform_layout(self, index_map: Any, pad_value: Any = None) -> Chain:

@@ -153,7 +153,9 @@ class Deducer:
         for x, value in list(self._known.items()):
             if x in self._split:
                 continue
-            weights = [w if self._scope.is_positive(w) else -w for w in x.by_varying_part()[0].values()]
+            weights = [
+                w if self._scope.is_positive(w) else -w for w in x.by_varying_part()[0].values()
+            ]
             numbers = [w.const for w in weights if w.is_const]
             shared = [constant(math.gcd(a, b)) for a, b in combinations(numbers, 2)]
             for g in sorted(dict.fromkeys(weights + shared), key=lambda g: -g.const):
@@ -193,7 +195,10 @@ class Deducer:
             values = [self._value(arg) for arg in atom.args]
             if values.count(None) == 1:
                 keys = (key for key in values if key is not None)
-                yield atom.args[values.index(None)], reduce(lambda a, b: ex.binary("^", a, b), keys, value)
+                yield (
+                    atom.args[values.index(None)],
+                    reduce(lambda a, b: ex.binary("^", a, b), keys, value),
+                )
 
     def _undo_remainder(self) -> Iterator[Equation]:
         """`(c*u + known) % m` gives `u % (m / gcd(c, m))`, and u itself if it spans no more."""
@@ -246,7 +251,9 @@ class Deducer:
         # A row is a sum of unknown bits, with the set of (source, bit) whose XOR it equals.
         rows: dict[int, tuple[int, frozenset[tuple[int, int]]]] = {}
 
-        def reduced(row: int, recipe: frozenset[tuple[int, int]]) -> tuple[int, frozenset[tuple[int, int]]]:
+        def reduced(
+            row: int, recipe: frozenset[tuple[int, int]]
+        ) -> tuple[int, frozenset[tuple[int, int]]]:
             while row.bit_length() in rows:
                 other, other_recipe = rows[row.bit_length()]
                 row, recipe = row ^ other, recipe ^ other_recipe

@@ -196,7 +196,11 @@ class IndexMap:
         """The symbolic sizes that the map names."""
         roots: list[IntLike] = []
         for stage in self._stages:
-            roots += stage.outputs if isinstance(stage, Formula) else (*stage.forward.sizes(), *stage.shape)
+            roots += (
+                stage.outputs
+                if isinstance(stage, Formula)
+                else (*stage.forward.sizes(), *stage.shape)
+            )
         return ex.variables(*roots, kind="size")
 
     def with_sizes(self, values: Mapping[Expr, IntLike]) -> IndexMap:
@@ -263,7 +267,9 @@ class IndexMap:
     def source(self) -> str:
         """`.lir` text that reads back as this map."""
         first, *rest = self._stages
-        text = f"IndexMap({first.source()})" if rest and isinstance(first, Formula) else first.source()
+        text = (
+            f"IndexMap({first.source()})" if rest and isinstance(first, Formula) else first.source()
+        )
         return text + "".join(f".then({stage.source()})" for stage in rest)
 
     def __eq__(self, other: object) -> bool:

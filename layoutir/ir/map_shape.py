@@ -29,7 +29,9 @@ def extent_of(output: Expr, domain: Domain) -> Size:
 
     freed = ex.fold([output], visit)[0]
     moduli = [tidy_size(node.args[1]) for node in free]
-    domain = domain.joined(list(free.values()), [abs(k) if isinstance(k, int) else k for k in moduli])
+    domain = domain.joined(
+        list(free.values()), [abs(k) if isinstance(k, int) else k for k in moduli]
+    )
     used = ex.variables(freed)
     empty = {axis: ex.size_var(axis.leaf + " extent") for axis, n in domain.items() if n == 0}
     if not any(axis in used for axis in empty):

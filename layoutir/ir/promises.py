@@ -79,10 +79,14 @@ def _cells_read_by(op: Op, cells: Expr, given: Expr) -> Expr:
     # An axis that passes straight through needs no hidden variable.
     hidden = dict(zip(outputs, axes(len(outputs), "j"), strict=True))
     table = hidden | {x: i for i, x in zip(inputs, read.index, strict=True) if x in hidden}
-    spans = {hidden[x]: n for x, n in zip(outputs, op.output_shape, strict=True) if table[x] == hidden[x]}
+    spans = {
+        hidden[x]: n for x, n in zip(outputs, op.output_shape, strict=True) if table[x] == hidden[x]
+    }
     moved, *index = ex.substitute_all([cells, *read.index], table)
     reaches = ex.all_of([moved, ex.all_equal(index, inputs)])
-    return exists(reaches, cells_of(op.input_shape, given), Domain(tuple(spans), tuple(spans.values())))
+    return exists(
+        reaches, cells_of(op.input_shape, given), Domain(tuple(spans), tuple(spans.values()))
+    )
 
 
 def merged(assumptions: Iterable[Assumption | None], given: Expr = TRUE) -> tuple[Assumption, ...]:

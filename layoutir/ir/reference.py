@@ -47,14 +47,16 @@ def _pad(op: ops.Pad, x: np.ndarray) -> np.ndarray:
         return np.pad(x, [entry[:2] for entry in amounts], mode)
     result = _filled(op.output_shape, op.pad_value, x)
     spans = zip(amounts, result.shape, strict=True)
-    result[(*(slice(low, n - high, gap + 1) for (low, high, gap), n in spans), ...)] = x
+    key: Any = (*(slice(low, n - high, gap + 1) for (low, high, gap), n in spans), ...)
+    result[key] = x
     return result
 
 
 @apply.register
 def _crop(op: ops.Crop, x: np.ndarray) -> np.ndarray:
     spans = zip(_ints(op.start_indices), _ints(op.slice_sizes), strict=True)
-    return x[(*(slice(start, start + size) for start, size in spans), ...)]
+    key: Any = (*(slice(start, start + size) for start, size in spans), ...)
+    return np.asarray(x[key])
 
 
 @apply.register

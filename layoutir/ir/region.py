@@ -29,7 +29,9 @@ class Region:
 
     def __call__(self, *index: Any, sizes: Mapping[str, int] | None = None) -> bool:
         """Whether the cell at `index` belongs."""
-        position = constant_shape(to_sizes(index[0] if len(index) == 1 else index, "index"), "index")
+        position = constant_shape(
+            to_sizes(index[0] if len(index) == 1 else index, "index"), "index"
+        )
         if len(position) != len(self.shape):
             raise LayoutError(f"{position} is not an index of a tensor of shape {self.shape}")
         point = dict(zip(axes(len(position)), position, strict=True))

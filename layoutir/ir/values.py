@@ -34,7 +34,8 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     if name.startswith(_EXTENDED):
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, name))
+        extended: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+        return extended
     return np.dtype(name)
 
 
@@ -99,7 +100,9 @@ class Constant:
         for digits in range(1, 18):
             shown = [float(f"{float(part):.{digits}g}") for part in parts]
             if to_value(complex(*shown) if shown[1:] else shown[0], self.dtype) == self:
-                texts = [repr(x) if repr(x) == "-0.0" else repr(x).removesuffix(".0") for x in shown]
+                texts = [
+                    repr(x) if repr(x) == "-0.0" else repr(x).removesuffix(".0") for x in shown
+                ]
                 return texts[0] if texts[1:] in ([], ["0"]) else f"complex({', '.join(texts)})"
         return f"bits({self.bits:#x})"
 

@@ -46,7 +46,9 @@ class Box:
         loops = ", ".join(f"{axis.var} < {axis.extent}" for axis in self.axes) or "one cell"
         target = place(self.dst, [axis.dst * axis.var for axis in self.axes])
         source = place(self.src, [*(a.src * a.var for a in self.axes if a.src), *self.detours])
-        cases = [f"0x{data[::-1].hex()}{'' if g == ex.TRUE else f' if {g}'}" for g, data in self.fills]
+        cases = [
+            f"0x{data[::-1].hex()}{'' if g == ex.TRUE else f' if {g}'}" for g, data in self.fills
+        ]
         return f"{loops}: dst[{target}] = {' else '.join(cases + [f'src[{source}]'] * self.reads)}"
 
 

@@ -74,5 +74,7 @@ def _as_box(piece: Piece) -> Box:
     offsets = [sum((a.src * a.var for a in merged), sum(detours, ex.as_expr(piece.offset.const)))]
     offsets.append(sum((a.dst * a.var for a in merged), ex.as_expr(piece.dst)))
     if not fits_int64([*formulas, *offsets], {a.var: (0, a.extent - 1) for a in merged}):
-        raise LayoutError("the chain's index arithmetic may overflow 64 bits; use smaller constants")
+        raise LayoutError(
+            "the chain's index arithmetic may overflow 64 bits; use smaller constants"
+        )
     return Box(tuple(merged), piece.offset.const, piece.dst, detours, fills)

@@ -87,7 +87,9 @@ class Piece:
         for axis, c in terms:
             period = divisor // math.gcd(c, divisor)
             if axis.extent >= 2 * period > 2:
-                lead_in = -x.const % period if c == 1 == len(terms) and not self._is_narrow(x) else 0
+                lead_in = (
+                    -x.const % period if c == 1 == len(terms) and not self._is_narrow(x) else 0
+                )
                 if lead_in or axis.extent % period:
                     yield self._cut(axis, lead_in or axis.extent - axis.extent % period)
                 else:
@@ -108,7 +110,9 @@ class Piece:
             # Rows before the first edge are negative throughout; from the second on, never.
             edges = [min(max(-(end // abs(c)), 0), axis.extent) for end in (high, low)]
             if edges[1] - edges[0] <= _MOST_MIXED_ROWS:
-                inside = [e for e in (*edges, edges[0] + 1) if 0 < e < axis.extent and e <= edges[1]]
+                inside = [
+                    e for e in (*edges, edges[0] + 1) if 0 < e < axis.extent and e <= edges[1]
+                ]
                 if inside:
                     yield self._cut(axis, inside[0])
 

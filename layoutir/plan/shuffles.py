@@ -146,7 +146,9 @@ def _route(
         _route(network, half, holders, lanes)
 
 
-def _merge_pairs(network: Network, values: Sequence[int], holders: dict[int, Place], lanes: int) -> None:
+def _merge_pairs(
+    network: Network, values: Sequence[int], holders: dict[int, Place], lanes: int
+) -> None:
     """Merge value k with value k + n/2, which keeps every shuffle of a transpose an interleave."""
     for pair in zip(values[: len(values) // 2], values[len(values) // 2 :], strict=False):
         moved = [x for x, (value, _) in holders.items() if value in pair]
@@ -159,8 +161,12 @@ def _assemble(network: Network, wanted: Sequence[Content], holders: dict[int, Pl
     fills = [x for x in wanted if isinstance(x, bytes)]
     literal = -1
     if fills:
-        literal = network.add(Literal(tuple(x if isinstance(x, bytes) else fills[0] for x in wanted)))
+        literal = network.add(
+            Literal(tuple(x if isinstance(x, bytes) else fills[0] for x in wanted))
+        )
     while len(values := list(dict.fromkeys(v for v, _ in holders.values()))) + bool(fills) > 2:
         _merge_pairs(network, values, holders, len(wanted))
-    places = [holders[x] if isinstance(x, int) else (literal, lane) for lane, x in enumerate(wanted)]
+    places = [
+        holders[x] if isinstance(x, int) else (literal, lane) for lane, x in enumerate(wanted)
+    ]
     return network.gather(places, len(wanted))

@@ -38,7 +38,10 @@ class Tile:
     def offset_of(self, cell: int, strides: Sequence[int]) -> int:
         """The byte offset of a `Store`'s cell, under these strides of the box's axes."""
         *index, lane = np.unravel_index(cell, (*self.sizes, self.lanes_per_cell))
-        return sum(int(i) * s for i, s in zip(index, strides, strict=True)) + int(lane) * self.network.unit
+        return (
+            sum(int(i) * s for i, s in zip(index, strides, strict=True))
+            + int(lane) * self.network.unit
+        )
 
     @property
     def operations(self) -> int:
@@ -46,7 +49,9 @@ class Tile:
         return values + len(self.network.stores)
 
 
-def choose_tile(box: Box, itemsize: int, vector_bytes: int, most_vectors: int, line: int = 0) -> Tile:
+def choose_tile(
+    box: Box, itemsize: int, vector_bytes: int, most_vectors: int, line: int = 0
+) -> Tile:
     """The tile with the fewest operations per cell among those of at most `most_vectors` vectors.
 
     Given a `line`, only tiles that try to write that many consecutive bytes are considered.
@@ -63,7 +68,9 @@ def _cost(box: Box, tile: Tile) -> float:
     count = math.prod(-(-axis.extent // t) for axis, t in zip(box.axes, tile.sizes, strict=True))
     formulas = len(tile.detours) + len(tile.fills)
     extra_for_stores = len(tile.network.stores)
-    return count * (tile.operations + extra_for_stores + _LOOP_COST + _RUN_TIME_FORMULA_COST * formulas)
+    return count * (
+        tile.operations + extra_for_stores + _LOOP_COST + _RUN_TIME_FORMULA_COST * formulas
+    )
 
 
 def _formulas(box: Box) -> list[frozenset[Expr]]:
@@ -72,7 +79,9 @@ def _formulas(box: Box) -> list[frozenset[Expr]]:
     return [guards, *(frozenset(ex.variables(detour)) for detour in box.detours)]
 
 
-def _options(box: Box, itemsize: int, vector_bytes: int, line: int) -> Iterator[tuple[tuple[int, ...], frozenset[Expr], int]]:
+def _options(
+    box: Box, itemsize: int, vector_bytes: int, line: int
+) -> Iterator[tuple[tuple[int, ...], frozenset[Expr], int]]:
     """(tile sizes, the irregular axes that lie inside, bytes in a vector)."""
     groups: list[frozenset[Expr]] = []
     for variables in filter(None, _formulas(box)):
@@ -83,17 +92,38 @@ def _options(box: Box, itemsize: int, vector_bytes: int, line: int) -> Iterator[
         if math.prod(a.extent for a in box.axes if a.var in small | group) <= _MOST_IRREGULAR_CELLS:
             small |= group
     widths = [w for w in (vector_bytes, vector_bytes // 2, vector_bytes // 4) if w >= 16]
-    for inside, src_width, dst_width in itertools.product({small: 0, frozenset(): 0}, widths, widths):
+    for inside, src_width, dst_width in itertools.product(
+        {small: 0, frozenset(): 0}, widths, widths
+    ):
         for src_exact, dst_exact in itertools.product((True, False), repeat=2):
             sizes = {axis: axis.extent if axis.var in inside else 1 for axis in box.axes}
             free = [axis for axis in box.axes if axis.var in inside or axis.var not in irregular]
-            _grow(sizes, [(a, a.dst) for a in free], itemsize, line or dst_width, dst_exact or bool(line), slack=1)
-            _grow(sizes, [(a, abs(a.src)) for a in free if a.src], itemsize, src_width, src_exact, slack=4)
+            _grow(
+                sizes,
+                [(a, a.dst) for a in free],
+                itemsize,
+                line or dst_width,
+                dst_exact or bool(line),
+                slack=1,
+            )
+            _grow(
+                sizes,
+                [(a, abs(a.src)) for a in free if a.src],
+                itemsize,
+                src_width,
+                src_exact,
+                slack=4,
+            )
             yield tuple(sizes.values()), inside, max(src_width, dst_width)
 
 
 def _grow(
-    sizes: dict[Axis, int], strides: list[tuple[Axis, int]], itemsize: int, width: int, exact: bool, slack: int
+    sizes: dict[Axis, int],
+    strides: list[tuple[Axis, int]],
+    itemsize: int,
+    width: int,
+    exact: bool,
+    slack: int,
 ) -> None:
     """Grow `sizes` until they span a vector on one side; if `exact`, a whole number of vectors."""
     span = itemsize
@@ -107,7 +137,9 @@ def _grow(
             return
 
 
-def _build(box: Box, itemsize: int, sizes: tuple[int, ...], inside: frozenset[Expr], width: int) -> Tile:
+def _build(
+    box: Box, itemsize: int, sizes: tuple[int, ...], inside: frozenset[Expr], width: int
+) -> Tile:
     unit = min(itemsize, _WIDEST_LANE)
     starts = range(0, itemsize, unit)
     fixed = [detour for detour in box.detours if inside.issuperset(ex.variables(detour))]
@@ -117,7 +149,8 @@ def _build(box: Box, itemsize: int, sizes: tuple[int, ...], inside: frozenset[Ex
     target = sum((axis.dst * axis.var for axis in box.axes), ex.as_expr(0))
     grid = {axis.var: range(size) for axis, size in zip(box.axes, sizes, strict=True)}
     sources, places, *guards = (
-        values.ravel().tolist() for values in evaluate_on_grid([source, target, *(g for g, _ in fills)], grid)
+        values.ravel().tolist()
+        for values in evaluate_on_grid([source, target, *(g for g, _ in fills)], grid)
     )
     targets = [place + start for place in places for start in starts]
 
@@ -129,5 +162,9 @@ def _build(box: Box, itemsize: int, sizes: tuple[int, ...], inside: frozenset[Ex
         next((data for (_, data), holds in zip(fills, guards, strict=True) if holds[k]), offset)
         for k, offset in enumerate(sources)
     ]
-    late = () if fills_are_fixed else tuple((g, network([data] * len(cells))) for g, data in box.fills)
-    return Tile(sizes, network(cells), tuple(d for d in box.detours if d not in fixed), late, len(starts))
+    late = (
+        () if fills_are_fixed else tuple((g, network([data] * len(cells))) for g, data in box.fills)
+    )
+    return Tile(
+        sizes, network(cells), tuple(d for d in box.detours if d not in fixed), late, len(starts)
+    )

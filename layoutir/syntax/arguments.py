@@ -132,7 +132,9 @@ class ArgumentReader:
         with located(node):
             if isinstance(node, ast.Constant | ast.Name):
                 condition = to_condition(self.value(node))
-                named = {ex.size_var(n): v for n, v in self.names.items() if isinstance(v, int | Expr)}
+                named = {
+                    ex.size_var(n): v for n, v in self.names.items() if isinstance(v, int | Expr)
+                }
                 return ex.substitute(condition, named)
             return self._expressions().condition(node)
 
@@ -162,7 +164,18 @@ class ArgumentReader:
     def _names_dtype(self, node: ast.expr) -> bool:
         """Tells `Tensor[4, "uint8"]` from `Tensor[4, "n"]`; a misspelt dtype is not a size."""
         text = self._dtype_text(node)
-        stems = ("float", "int", "uint", "bool", "complex", "bfloat", "fp", "bf16", "half", "double")
+        stems = (
+            "float",
+            "int",
+            "uint",
+            "bool",
+            "complex",
+            "bfloat",
+            "fp",
+            "bf16",
+            "half",
+            "double",
+        )
         return isinstance(text, str) and text.isidentifier() and text.lower().startswith(stems)
 
 

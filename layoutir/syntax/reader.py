@@ -80,14 +80,18 @@ def parse(text: str, path: str = "<text>") -> Program:
         column = len(text.split("\n")[line - 1].encode()[:byte].decode(errors="ignore"))
         raise _error_at(path, text, line, column, str(error)) from None
     except RecursionError:
-        raise ParseError(f"{path}: calls or expressions are nested too deeply; flatten them") from None
+        raise ParseError(
+            f"{path}: calls or expressions are nested too deeply; flatten them"
+        ) from None
 
 
 def _error_at(path: str, text: str, line: int, column: int, message: str) -> ParseError:
     source = "".join(text.split("\n")[line - 1 : line]).replace("\t", " ")
     start = max(column - 60, 0)
     shown = "".join(c if c.isprintable() else "?" for c in source[start : start + 120])
-    return ParseError(f"{path}:{line}:{column + 1}: {message}\n    {shown}\n    {'^':>{column - start + 1}}")
+    return ParseError(
+        f"{path}:{line}:{column + 1}: {message}\n    {shown}\n    {'^':>{column - start + 1}}"
+    )
 
 
 def _is_ignored(statement: ast.stmt) -> bool:
@@ -134,7 +138,9 @@ class _FileReader:
 
     def program(self, path: str) -> Program:
         chains = {name: self._chain(name, node) for name, node in self._functions.items()}
-        claims = [self._claim(d, f.name) for f in self._functions.values() for d in f.decorator_list]
+        claims = [
+            self._claim(d, f.name) for f in self._functions.values() for d in f.decorator_list
+        ]
         return Program(path, chains, tuple(claims))
 
     def _claim(self, decorator: ast.expr, name: str) -> Claim:
@@ -144,12 +150,12 @@ class _FileReader:
             raise NodeError(f"a claim is one of: @{', @'.join(CLAIM_KINDS)}", decorator)
         needs_other = CLAIM_KINDS[kind][0]
         if len(call.args) != needs_other or any(k.arg != "when" for k in call.keywords):
-            usage = f"@{kind}({'other, ' * needs_other}when=\"n % 8 == 0\")"
+            usage = f'@{kind}({"other, " * needs_other}when="n % 8 == 0")'
             raise NodeError(f"write {usage}, where `when` is optional", decorator)
         other = None
         for arg in call.args:
-            other = arg.value if isinstance(arg, ast.Constant) else plain_name(arg)
-            if not isinstance(other, str) or other not in self._functions:
+            other = str(arg.value) if isinstance(arg, ast.Constant) else plain_name(arg)
+            if other not in self._functions:
                 raise NodeError("this is not a function of this file", arg)
         when = ex.all_of(self._arguments.condition(keyword.value) for keyword in call.keywords)
         return Claim(kind, name, other, when, decorator.lineno)
@@ -170,9 +176,13 @@ class _FileReader:
         params = [*signature.posonlyargs, *signature.args]
         extras = signature.vararg or signature.kwarg or signature.kwonlyargs or signature.defaults
         if len(params) != 1 or extras or params[0].annotation is None:
-            raise NodeError("a chain takes one typed tensor, as in `def f(x: Tensor[4, 8]):`", function)
+            raise NodeError(
+                "a chain takes one typed tensor, as in `def f(x: Tensor[4, 8]):`", function
+            )
         shape, dtype = self._arguments.tensor_type(params[0].annotation)
-        body = _Body({params[0].arg: Chain(shape, dtype or "float32")}, ArgumentReader(self._arguments.names))
+        body = _Body(
+            {params[0].arg: Chain(shape, dtype or "float32")}, ArgumentReader(self._arguments.names)
+        )
         statements = [statement for statement in function.body if not _is_ignored(statement)]
         last = statements.pop() if statements else function
         for statement in statements:
@@ -185,7 +195,9 @@ class _FileReader:
     def _statement(self, statement: ast.stmt, body: _Body) -> None:
         assignment = _assignment(statement)
         if assignment is None:
-            raise LayoutError("a chain holds only lines such as `y = pad(x, ...)`, then one `return`")
+            raise LayoutError(
+                "a chain holds only lines such as `y = pad(x, ...)`, then one `return`"
+            )
         name, value, annotation = assignment
         if self._is_tensor(value, body):
             body.tensors[name] = self._checked(self._tensor(value, body), annotation, body)
@@ -197,9 +209,13 @@ class _FileReader:
     def _is_tensor(self, node: ast.expr, body: _Body) -> bool:
         if isinstance(node, ast.Call):
             called = plain_name(node.func) or getattr(node.func, "attr", "")
-            on_tensor = any(isinstance(arg, ast.Name) and arg.id in body.tensors for arg in node.args)
+            on_tensor = any(
+                isinstance(arg, ast.Name) and arg.id in body.tensors for arg in node.args
+            )
             return on_tensor or called in _METHODS or called in self._functions
-        return isinstance(node, ast.Subscript) or (isinstance(node, ast.Name) and node.id in body.tensors)
+        return isinstance(node, ast.Subscript) or (
+            isinstance(node, ast.Name) and node.id in body.tensors
+        )
 
     def _checked(self, chain: Chain, annotation: ast.expr | None, body: _Body) -> Chain:
         if annotation is not None:
@@ -210,7 +226,9 @@ class _FileReader:
                 fits = find(differs, Domain(given=chain.requirement)).is_empty
             if not fits:
                 actual = f"{chain.dtype} of shape {chain.output_shape}"
-                raise NodeError(f"the tensor is {actual}, not what this annotation says", annotation)
+                raise NodeError(
+                    f"the tensor is {actual}, not what this annotation says", annotation
+                )
         return chain
 
     def _tensor(self, node: ast.expr, body: _Body) -> Chain:
@@ -229,7 +247,11 @@ class _FileReader:
             name, operands = node.func.attr, [node.func.value, *operands]
         if name not in self._functions and name not in _METHODS:
             nearest = difflib.get_close_matches(name or "", [*_METHODS, *self._functions], 1)
-            hint = f"did you mean `{nearest[0]}`?" if nearest else f"the ops are: {', '.join(_METHODS)}"
+            hint = (
+                f"did you mean `{nearest[0]}`?"
+                if nearest
+                else f"the ops are: {', '.join(_METHODS)}"
+            )
             raise LayoutError(f"there is no op or function `{name}`; {hint}")
         if not operands:
             raise LayoutError(f"`{name}` takes the tensor as its first argument")
@@ -240,7 +262,9 @@ class _FileReader:
             return chain.then(_instantiated(self._chain(name, node), chain))
         method = getattr(chain, _METHODS[name])
         try:
-            bound = inspect.signature(method).bind(*operands[1:], **{str(k.arg): k.value for k in node.keywords})
+            bound = inspect.signature(method).bind(
+                *operands[1:], **{str(k.arg): k.value for k in node.keywords}
+            )
         except TypeError as error:
             names = ", ".join(p for p in inspect.signature(method).parameters if p != "more")
             raise LayoutError(f"{error}; write `{name}(x, {names})`") from None

@@ -47,7 +47,9 @@ class FunctionBuilder:
         TVM's analyzer expands bound names, and on a network of shuffles that takes exponential time.
         """
         self._count += 1
-        slot = tirx.decl_buffer((1,), str(value.ty.dtype), f"v{self._count}", scope="local", layout=None)
+        slot = tirx.decl_buffer(
+            (1,), str(value.ty.dtype), f"v{self._count}", scope="local", layout=None
+        )
         self._emit(tirx.AllocBuffer(slot))
         self._emit(tirx.BufferStore(slot, value, [0]))
         return tirx.BufferLoad(slot, [0])
@@ -83,7 +85,9 @@ class FunctionBuilder:
         return self.let(tirx.Cast("int64", tirx.reinterpret("uint64", pointer)), "address")
 
     def memory(self, pointer: Any, name: str) -> Any:
-        buffer = tirx.decl_buffer((int64(_UNBOUNDED),), "uint8", name, data_alignment=1, layout=None)
+        buffer = tirx.decl_buffer(
+            (int64(_UNBOUNDED),), "uint8", name, data_alignment=1, layout=None
+        )
         self._emit(tirx.DeclBuffer(buffer, data=pointer))
         return buffer
 
@@ -114,11 +118,19 @@ class FunctionBuilder:
 
     def check(self, condition: Expr, kind: str, message: str) -> None:
         # The condition goes first, although the Python signature names the kind first.
-        self._emit(tirx.AssertStmt(self._tir(condition), tvm.ir.StringImm(kind), [tvm.ir.StringImm(message)]))
+        self._emit(
+            tirx.AssertStmt(
+                self._tir(condition), tvm.ir.StringImm(kind), [tvm.ir.StringImm(message)]
+            )
+        )
 
     def _block(self) -> Any:
         statements = self._blocks.pop()
-        return tirx.SeqStmt(statements) if len(statements) > 1 else (statements or [tirx.Evaluate(0)])[0]
+        return (
+            tirx.SeqStmt(statements)
+            if len(statements) > 1
+            else (statements or [tirx.Evaluate(0)])[0]
+        )
 
     @contextmanager
     def loop(self, name: str, count: IntLike) -> Iterator[Expr]:
@@ -163,7 +175,8 @@ class FunctionBuilder:
         kind = _vector_type(len(lanes[0]), 1)
         scalars = [tirx.const(int.from_bytes(lane, "little"), kind) for lane in distinct]
         if len(distinct) == 1:
-            return scalars[0] if len(lanes) == 1 else tirx.Broadcast(scalars[0], len(lanes))
+            # Held, because TVM takes a reinterpreted constant 0 for a null pointer.
+            return self._held(tirx.Broadcast(scalars[0], len(lanes)) if lanes[1:] else scalars[0])
         return self.shuffle(scalars, [distinct.index(lane) for lane in lanes])
 
     def shuffle(self, operands: Sequence[Any], picks: Sequence[int]) -> Any:

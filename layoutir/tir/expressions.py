@@ -95,5 +95,9 @@ def from_tvm(node: Any, indices: Sequence[tuple[Any, Expr]] = ()) -> Expr:
     if isinstance(node, tirx.BitwiseNot):
         return -1 - from_tvm(node.a, indices)
     if type(node) in _OPERATORS:
-        return ex.binary(_OPERATORS[type(node)], from_tvm(node.a, indices), from_tvm(node.b, indices))
-    raise LayoutError(f"`{node}` is not an integer expression that layoutir reads; use floor division")
+        return ex.binary(
+            _OPERATORS[type(node)], from_tvm(node.a, indices), from_tvm(node.b, indices)
+        )
+    raise LayoutError(
+        f"`{node}` is not an integer expression that layoutir reads; use floor division"
+    )

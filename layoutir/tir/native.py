@@ -53,6 +53,8 @@ def link(module: Any, path: Path) -> None:
     """Write a shared library, which takes a C++ compiler to link."""
     try:
         # Kernels loaded side by side have functions of the same names, and must each call their own.
-        module.export_library(str(path), options=["-pthread", "-Wl,-Bsymbolic"] if sys.platform == "linux" else [])
+        module.export_library(
+            str(path), options=["-pthread", "-Wl,-Bsymbolic"] if sys.platform == "linux" else []
+        )
     except (RuntimeError, ValueError) as error:
         raise LayoutError(f"cannot link the kernel; is g++ or clang++ installed? {error}") from None

@@ -95,19 +95,39 @@ def random_call(rng, shape):
     """A call on `shape`, and calls that bring the shape back and, mostly, the data."""
     rank, value = len(shape), _value(rng)
     promise = rng.choice([value, value, None])
-    kind = rng.choice("pad pad crop map map map reshape transpose flip roll slice edge grow".split())
+    kind = rng.choice(
+        [
+            "pad",
+            "pad",
+            "crop",
+            "map",
+            "map",
+            "map",
+            "reshape",
+            "transpose",
+            "flip",
+            "roll",
+            "slice",
+            "edge",
+            "grow",
+        ]
+    )
     axis = rng.randrange(rank)
     if kind in ("pad", "edge"):
         amounts = [(rng.choice([0, 0, 1, 2]), rng.choice([0, 0, 1, 3])) for _ in shape]
         if kind == "pad" and rng.random() < 0.15:
-            key = tuple(slice(low, low + 2 * n - 1, 2) for (low, _), n in zip(amounts, shape, strict=True))
+            key = tuple(
+                slice(low, low + 2 * n - 1, 2) for (low, _), n in zip(amounts, shape, strict=True)
+            )
             return ("pad", [(*a, 1) for a in amounts], value), [("__getitem__", key)]
         mode = "constant" if kind == "pad" else rng.choice(["edge", "reflect", "wrap"])
         promise = promise if kind == "pad" or rng.random() < 0.2 else None
         return ("pad", amounts, value, mode), [("crop", [a[0] for a in amounts], shape, promise)]
     if kind == "crop":
         starts = [rng.choice([0, 0, rng.randrange(n)]) for n in shape]
-        sizes = [rng.choice([n - a, rng.randint(1, n - a)]) for a, n in zip(starts, shape, strict=True)]
+        sizes = [
+            rng.choice([n - a, rng.randint(1, n - a)]) for a, n in zip(starts, shape, strict=True)
+        ]
         back = [(a, n - a - s) for a, s, n in zip(starts, sizes, shape, strict=True)]
         return ("crop", starts, sizes, promise), [("pad", back, value)]
     if kind == "map":
@@ -195,7 +215,10 @@ def _claim(rng):
         # Unpack, then pack: true only with the promise.
         text, value = random_map(rng, shape), _value(rng)
         unpack = ("inv_transform_layout", text, shape, rng.choice([value, value, 0, None]))
-        shape, left = enumerate_map(text, shape)[0], [unpack, *left, ("transform_layout", text, value)]
+        shape, left = (
+            enumerate_map(text, shape)[0],
+            [unpack, *left, ("transform_layout", text, value)],
+        )
     elif style < 0.35:
         # A round trip on one side, and the same movement in another order on the other.
         tail = random_calls(rng, shape, rng.randint(1, 2))[0]

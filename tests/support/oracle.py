@@ -106,7 +106,9 @@ def _concrete(value, sizes):
         return type(value)(_concrete(item, sizes) for item in value)
     if isinstance(value, slice):
         return slice(*_concrete((value.start, value.stop, value.step), sizes))
-    is_size = isinstance(value, str) and not value.startswith(("lambda", "constant", "edge", "reflect", "wrap"))
+    is_size = isinstance(value, str) and not value.startswith(
+        ("lambda", "constant", "edge", "reflect", "wrap")
+    )
     return value_of(value, sizes) if is_size else value
 
 
@@ -152,11 +154,15 @@ class Tokens:
         shape = [low + high + n + max(n - 1, 0) * gap for n, (low, high, gap) in pairs]
         y = np.full(shape, fill(value), object)
         for index in np.ndindex(*self.x.shape):
-            y[tuple(p[0] + i * (p[2] + 1) for i, p in zip(index, paddings, strict=True))] = self.x[index]
+            y[tuple(p[0] + i * (p[2] + 1) for i, p in zip(index, paddings, strict=True))] = self.x[
+                index
+            ]
         return y
 
     def crop(self, starts, sizes, value=None):
-        if any(a < 0 or b < 0 or a + b > n for a, b, n in zip(starts, sizes, self.x.shape, strict=True)):
+        if any(
+            a < 0 or b < 0 or a + b > n for a, b, n in zip(starts, sizes, self.x.shape, strict=True)
+        ):
             raise ValueError(starts)
         box = tuple(slice(a, a + b) for a, b in zip(starts, sizes, strict=True))
         kept = np.zeros(self.x.shape, bool)

@@ -6,7 +6,6 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from layoutir.caching import cached_property
 from typing import Any, ClassVar
 
 from layoutir.arith import expr as ex
@@ -14,6 +13,7 @@ from layoutir.arith.conditions import simplify_condition
 from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
 from layoutir.arith.normal import Scope
 from layoutir.arith.sizes import Shape, check_shape, divisors_are_valid, tidy_size, with_values
+from layoutir.caching import cached_property
 from layoutir.errors import LayoutError
 from layoutir.ir.access import Access, Case, axes
 from layoutir.ir.index_map import IndexMap
@@ -104,7 +104,9 @@ class Op(ABC):
         return type(self)(input_shape, **arguments)
 
     def _loses_data(self, fix: str) -> LayoutError:
-        return LayoutError(f"{self.name} on shape {self.input_shape} loses data, so it has no inverse{fix}")
+        return LayoutError(
+            f"{self.name} on shape {self.input_shape} loses data, so it has no inverse{fix}"
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {"input_shape": self.input_shape, **self.arguments()}

@@ -65,7 +65,9 @@ class Pad(Op):
         return tuple(n + p[0] + p[1] for n, p in zip(self._spread(), self.paddings, strict=True))
 
     def _source(self, index: tuple[Expr, ...]) -> list[IntLike]:
-        return [self._along(*axis) for axis in zip(index, self.input_shape, self.paddings, strict=True)]
+        return [
+            self._along(*axis) for axis in zip(index, self.input_shape, self.paddings, strict=True)
+        ]
 
     def _along(self, i: Expr, n: Size, amounts: tuple[Size, Size, Size]) -> IntLike:
         low, high, interior = amounts
@@ -95,7 +97,9 @@ class Pad(Op):
         if self.mode != "constant":
             return None
         pairs = zip(axes(len(self.paddings)), self.paddings, strict=True)
-        return Side(self.input_shape, TRUE, tuple(i * (gap + 1) + low for i, (low, _, gap) in pairs))
+        return Side(
+            self.input_shape, TRUE, tuple(i * (gap + 1) + low for i, (low, _, gap) in pairs)
+        )
 
     def inverse(self) -> list[Op]:
         starts, spread = tuple(low for low, _, _ in self.paddings), self._spread()
@@ -133,7 +137,10 @@ class Crop(Op):
         return [i + start for i, start in zip(index, self.start_indices, strict=True)]
 
     def destinations(self) -> Side:
-        index = [i - start for i, start in zip(axes(len(self.slice_sizes)), self.start_indices, strict=True)]
+        index = [
+            i - start
+            for i, start in zip(axes(len(self.slice_sizes)), self.start_indices, strict=True)
+        ]
         kept = ex.all_of(ex.within(i, 0, n) for i, n in zip(index, self.slice_sizes, strict=True))
         return Side(self.input_shape, kept, tuple(index))
 

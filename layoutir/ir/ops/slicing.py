@@ -100,5 +100,8 @@ class Slice(Op):
             raise self._loses_data("; use crop with a cropped_value")
         entries = enumerate(entry for entry in self.key if entry is not None)
         backwards = tuple(axis for axis, e in entries if isinstance(e, Span) and e.step < 0)
-        ops: list[Op] = [Reshape(self.output_shape, self.input_shape), Flip(self.input_shape, backwards)]
+        ops: list[Op] = [
+            Reshape(self.output_shape, self.input_shape),
+            Flip(self.input_shape, backwards),
+        ]
         return ops[self.output_shape == self.input_shape : 2 if backwards else 1]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from layoutir.caching import cached_property
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import FALSE, Expr, IntLike
 from layoutir.arith.sizes import Shape
+from layoutir.caching import cached_property
 from layoutir.ir.access import Case
 from layoutir.ir.index_map import IndexMap
 from layoutir.ir.ops.base import Op
@@ -53,7 +53,9 @@ class Transform(Op):
     def inverse(self) -> list[Op]:
         if self.placement.has_unpaired(self.placement.logical):
             raise self._loses_data("; use inv_transform_layout with a pad_value")
-        return [InverseTransform(self.output_shape, self.index_map, self.input_shape, self.pad_value)]
+        return [
+            InverseTransform(self.output_shape, self.index_map, self.input_shape, self.pad_value)
+        ]
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,10 @@ class InverseTransform(Op):
             "check the map and the logical shape",
         )
         if placement.has_unpaired(placement.logical):
-            yield FALSE, f"the map `{self.index_map}` drops cells of {self.shape}; use transform_layout"
+            yield (
+                FALSE,
+                f"the map `{self.index_map}` drops cells of {self.shape}; use transform_layout",
+            )
 
     def _shape(self) -> Shape:
         return self.shape

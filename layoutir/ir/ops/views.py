@@ -24,7 +24,10 @@ class Reshape(Permutation):
         stated = [extent for extent in self.shape if extent != -1]
         if len(stated) < len(self.shape) - 1:
             yield FALSE, "only one extent can be -1"
-        yield ex.all_of(ex.ge(extent, 0) for extent in stated), f"{self.shape} has a negative extent"
+        yield (
+            ex.all_of(ex.ge(extent, 0) for extent in stated),
+            f"{self.shape} has a negative extent",
+        )
         if len(stated) < len(self.shape):
             yield ex.ge(product(stated), 1), "-1 is ambiguous beside an extent of 0"
         count = product(self.input_shape)
@@ -159,7 +162,10 @@ class BroadcastTo(Op):
     def _source(self, index: tuple[Expr, ...]) -> list[IntLike]:
         pairs = zip(index[len(self.shape) - len(self.input_shape) :], self._aligned(), strict=True)
         # The minimum serves an extent that is 1 at some sizes and full at others.
-        return [i if old == new else 0 if old == 1 else ex.minimum(i, old - 1) for i, (old, new) in pairs]
+        return [
+            i if old == new else 0 if old == 1 else ex.minimum(i, old - 1)
+            for i, (old, new) in pairs
+        ]
 
     def inverse(self) -> list[Op]:
         if ex.eq(product(self.shape), 0) == TRUE and 0 not in self.input_shape:

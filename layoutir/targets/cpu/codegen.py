@@ -62,7 +62,9 @@ def _worker(schedule: Schedule, tables: dict[str, list[int]]) -> Any:
         with f.when(ex.eq(start, 0)):
             f.leave()
         stage = f.memory(f.as_pointer(ex.binary("&", start + 2 * LINE - 1, -LINE)), "stage")
-    buffers = Buffers(f.memory(f.as_pointer(src), "src"), f.memory(f.as_pointer(dst), "dst"), dst, stage, tables)
+    buffers = Buffers(
+        f.memory(f.as_pointer(src), "src"), f.memory(f.as_pointer(dst), "dst"), dst, stage, tables
+    )
     is_aligned = ex.eq(ex.binary("&", dst, LINE - 1), 0)
     with f.loop("turn", schedule.tasks + 1):
         first = f.ask("take_tasks", job, batch)

@@ -27,7 +27,7 @@ from layoutir.tir import native
 _MOST_VARIANTS = 64
 # Large outputs are written faster if they start on a cache line, which NumPy does not see to.
 _ALIGN_FROM_BYTES = 64 << 10
-_OVERLAP_WORK = 100_000
+_OVERLAP_WORK: Any = 100_000
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,12 @@ class CpuKernel:
     The code is built for the input's shape and strides, so the first call with new ones compiles.
     """
 
-    def __init__(self, chain: Chain, threads: int | None = None, machine: Machine | None = None) -> None:
-        if threads is not None and (isinstance(threads, bool) or not isinstance(threads, int | np.integer) or threads < 1):
+    def __init__(
+        self, chain: Chain, threads: int | None = None, machine: Machine | None = None
+    ) -> None:
+        if threads is not None and (
+            isinstance(threads, bool) or not isinstance(threads, int | np.integer) or threads < 1
+        ):
             raise LayoutError(f"threads must be None or an integer of at least 1, not {threads!r}")
         self.chain, self.threads = chain, threads and int(threads)
         self.machine = machine or host()
@@ -86,11 +90,15 @@ class CpuKernel:
         """The assembly code for a row-major input."""
         return str(self._row_major.module.inspect_source("asm"))
 
-    def output_shape(self, input_shape: Any, sizes: Mapping[str, int] | None = None) -> tuple[int, ...]:
+    def output_shape(
+        self, input_shape: Any, sizes: Mapping[str, int] | None = None
+    ) -> tuple[int, ...]:
         shape = constant_shape(to_shape(input_shape), "output_shape")
         return constant_shape(self.chain.for_input(shape, sizes).output_shape, "output_shape")
 
-    def _variant(self, shape: tuple[int, ...], strides: tuple[int, ...], sizes: Mapping[str, int] | None) -> _Variant:
+    def _variant(
+        self, shape: tuple[int, ...], strides: tuple[int, ...], sizes: Mapping[str, int] | None
+    ) -> _Variant:
         chain = self.chain.for_input(shape, sizes)
         # The stride of an axis of one cell is never used, and NumPy leaves it arbitrary.
         key = (chain, tuple(stride * (n > 1) for stride, n in zip(strides, shape, strict=True)))
@@ -100,7 +108,9 @@ class CpuKernel:
             tir = codegen.generate(make_schedule(plan, self.machine), self.threads, None)
             module = native.build(tir, self.machine.target(), codegen.ADDRESS_ENTRY)
             output_shape = constant_shape(chain.output_shape, "a kernel")
-            found = self._remember(key, _Variant(output_shape, plan, tir, module, module[codegen.ADDRESS_ENTRY]))
+            found = self._remember(
+                key, _Variant(output_shape, plan, tir, module, module[codegen.ADDRESS_ENTRY])
+            )
         return found
 
     def _remember(self, key: object, variant: _Variant) -> _Variant:
@@ -109,14 +119,20 @@ class CpuKernel:
         return self._variants.setdefault(key, variant)
 
     def __call__(
-        self, x: np.ndarray, *, out: np.ndarray | None = None, sizes: Mapping[str, int] | None = None
+        self,
+        x: np.ndarray,
+        *,
+        out: np.ndarray | None = None,
+        sizes: Mapping[str, int] | None = None,
     ) -> np.ndarray:
         if type(x) is not np.ndarray or x.dtype != self._dtype:
             x = np.asarray(x) if isinstance(x, np.generic) else x
             check_array(x, self.chain.dtype, "the input")
             x = np.asarray(x)
         key = (x.shape, x.strides, None if sizes is None else frozenset(size_values(sizes).items()))
-        variant = self._variants.get(key) or self._remember(key, self._variant(x.shape, x.strides, sizes))
+        variant = self._variants.get(key) or self._remember(
+            key, self._variant(x.shape, x.strides, sizes)
+        )
         if out is not None:
             self._check_out(out, x, variant.output_shape)
         direct = out is not None and out.flags.c_contiguous
@@ -135,7 +151,9 @@ class CpuKernel:
             raw = np.empty(size + LINE, np.uint8)
             return np.ndarray(shape, self._dtype, raw, -raw.ctypes.data % LINE)
         except (MemoryError, ValueError):
-            raise LayoutError(f"there is no memory for an output of shape {shape}, {size} bytes") from None
+            raise LayoutError(
+                f"there is no memory for an output of shape {shape}, {size} bytes"
+            ) from None
 
     def _check_out(self, out: np.ndarray, x: np.ndarray, shape: tuple[int, ...]) -> None:
         if type(out) is not np.ndarray or out.dtype != self._dtype:
@@ -145,7 +163,9 @@ class CpuKernel:
         if not out.flags.writeable:
             raise LayoutError("`out` is read-only; pass a writable array, or leave it out")
         if np.may_share_memory(x, out) and _really_overlap(x, out):
-            raise LayoutError("`out` overlaps the input, which would be overwritten; use another array")
+            raise LayoutError(
+                "`out` overlaps the input, which would be overwritten; use another array"
+            )
         if not out.flags.c_contiguous and _overlaps_itself(out):
             raise LayoutError("cells of `out` may share memory with each other; use another array")
 
@@ -155,7 +175,9 @@ class CpuKernel:
         shapes = constant_shape(chain.input_shape, "export"), variant.output_shape
         signature = codegen.Signature(*shapes, chain.dtype)
         if chain.dtype.startswith("complex"):
-            raise LayoutError(f"TVM's tensors have no {chain.dtype}; export the chain on a float dtype")
+            raise LayoutError(
+                f"TVM's tensors have no {chain.dtype}; export the chain on a float dtype"
+            )
         tir = codegen.generate(make_schedule(variant.plan, self.machine), self.threads, signature)
         module = native.build(tir, self.machine.target(), codegen.TENSOR_ENTRY)
         path = Path(folder) / "kernel.so"

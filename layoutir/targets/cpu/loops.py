@@ -38,7 +38,7 @@ def write_task(f: FunctionBuilder, route: Route, buffers: Buffers, task: Expr, t
 
 def _dot(index: Sequence[IntLike], strides: Sequence[int], base: IntLike = 0) -> Expr:
     terms = (i * stride for i, stride in zip(index, strides, strict=True) if stride)
-    return sum(terms, ex.as_expr(base))
+    return ex.as_expr(sum(terms, base))
 
 
 class _BlockWriter:
@@ -56,18 +56,28 @@ class _BlockWriter:
             corner: list[IntLike] = [0] * len(starts)
             for k in loop_order(self._box):
                 size = self._tile.sizes[k]
-                corner[k] = size * loops.enter_context(self._loop("tile", (extents[k] + size - 1) // size))
+                corner[k] = size * loops.enter_context(
+                    self._loop("tile", (extents[k] + size - 1) // size)
+                )
                 if self._box.axes[k].extent % size:
                     # A ragged edge is covered by a last tile that overlaps the one before.
                     corner[k] = f.let(ex.minimum(corner[k], extents[k] - size), "corner")
-            place = _dot(corner, staging.strides) if staging else _dot(corner, self._dst_strides, target)
-            self._move_tile([a + b for a, b in zip(starts, corner, strict=True)], f.let(place, "to"))
+            place = (
+                _dot(corner, staging.strides)
+                if staging
+                else _dot(corner, self._dst_strides, target)
+            )
+            self._move_tile(
+                [a + b for a, b in zip(starts, corner, strict=True)], f.let(place, "to")
+            )
         if staging is not None:
             following = _dot(self._bounds(number + 1)[0], self._src_strides, self._box.src)
             self._stream_rows(staging, extents, target, f.let(following, "following"))
 
     def _loop(self, name: str, count: IntLike) -> AbstractContextManager[Expr]:
-        return self._f.loop(name, self._f.ask("opaque", count) if isinstance(count, int) and count > 1 else count)
+        return self._f.loop(
+            name, self._f.ask("opaque", count) if isinstance(count, int) and count > 1 else count
+        )
 
     def _bounds(self, number: Expr) -> tuple[list[IntLike], list[IntLike]]:
         """A block's corner and extents. The last on an axis backs up to hold a whole tile."""
@@ -77,7 +87,9 @@ class _BlockWriter:
         for k in reversed(loop_order(self._box)):
             n, size, count = self._box.axes[k].extent, route.block[k], route.counts[k]
             if count > 1:
-                starts[k] = f.let(ex.minimum(number % count * size, n - self._tile.sizes[k]), "start")
+                starts[k] = f.let(
+                    ex.minimum(number % count * size, n - self._tile.sizes[k]), "start"
+                )
                 extents[k] = f.let(ex.minimum(n - starts[k], size), "extent") if n % size else size
                 number = f.let(number // count, "number")
         return starts, extents
@@ -93,7 +105,11 @@ class _BlockWriter:
             undecided = ex.all_of([undecided, ex.negate(holds)])
         with f.when(undecided):
             base = _dot(index, self._src_strides, self._box.src)
-            self._run(tile.network, f.let(sum(ex.substitute_all(tile.detours, here), base), "from"), target)
+            self._run(
+                tile.network,
+                f.let(sum(ex.substitute_all(tile.detours, here), base), "from"),
+                target,
+            )
 
     def _run(self, network: Network, source: Expr, target: Expr) -> None:
         f, buffers, staging, values = self._f, self._buffers, self._route.staging, list[Any]()
@@ -105,14 +121,24 @@ class _BlockWriter:
             else:
                 values.append(f.shuffle([values[k] for k in value.operands], value.picks))
         for store in network.stores:
-            offset = self._tile.offset_of(store.cell, staging.strides if staging else self._dst_strides)
+            offset = self._tile.offset_of(
+                store.cell, staging.strides if staging else self._dst_strides
+            )
             if self._route.streams and not staging:
                 size = network.lanes(store.value) * network.unit
-                f.run(f"stream_{size}", f.address(buffers.dst, target + offset), f.as_bytes(values[store.value]))
+                f.run(
+                    f"stream_{size}",
+                    f.address(buffers.dst, target + offset),
+                    f.as_bytes(values[store.value]),
+                )
             else:
-                f.store(buffers.stage if staging else buffers.dst, target + offset, values[store.value])
+                f.store(
+                    buffers.stage if staging else buffers.dst, target + offset, values[store.value]
+                )
 
-    def _stream_rows(self, staging: Staging, extents: Sequence[IntLike], target: Expr, following: Expr) -> None:
+    def _stream_rows(
+        self, staging: Staging, extents: Sequence[IntLike], target: Expr, following: Expr
+    ) -> None:
         f, buffers, outer = self._f, self._buffers, staging.row_axis
         length = extents[outer] * self._dst_strides[outer]
         with ExitStack() as loops:
@@ -123,7 +149,9 @@ class _BlockWriter:
             def ends(skip: IntLike) -> tuple[Any, Any]:
                 return f.address(buffers.dst, to + skip), f.address(buffers.stage, at + skip)
 
-            head = f.let(ex.minimum(ex.binary("&", -(buffers.dst_address + to), LINE - 1), length), "head")
+            head = f.let(
+                ex.minimum(ex.binary("&", -(buffers.dst_address + to), LINE - 1), length), "head"
+            )
             lines = f.let(ex.binary(">>", length - head, LINE.bit_length() - 1), "lines")
             done = f.let(head + lines * LINE, "done")
             f.run("stream_part", *ends(0), head)
@@ -144,7 +172,9 @@ class _BlockWriter:
             return
         slots = rows * sure_lines * each
         name = f"prefetch_offsets_{len(tables)}"
-        tables[name] = [wanted[min(k, slots - 1) * len(wanted) // slots] for k in range(slots + each)]
+        tables[name] = [
+            wanted[min(k, slots - 1) * len(wanted) // slots] for k in range(slots + each)
+        ]
         slot = f.let(_dot(row, row_major_strides(block[:outer], sure_lines), line) * each, "slot")
         for k in range(each):
             f.run("prefetch", f.address(self._buffers.src, following + f.ask(name, slot + k)))

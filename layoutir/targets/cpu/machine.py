@@ -36,7 +36,10 @@ class Machine:
 
 def _last_level_cache_bytes() -> int:
     try:
-        sizes = [f.read_text().strip() for f in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")]
+        sizes = [
+            f.read_text().strip()
+            for f in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+        ]
         return max(int(size[:-1]) << {"K": 10, "M": 20}[size[-1]] for size in sizes)
     except (OSError, ValueError, LookupError):
         return _USUAL_CACHE_BYTES
@@ -46,5 +49,8 @@ def _last_level_cache_bytes() -> int:
 def host() -> Machine:
     # A virtual machine may switch off features that its CPU's name implies, so each one is stated.
     triple, cpu, features = native.host_cpu()
-    flags = tuple(f"{'+' if on else '-'}{name}" for name, on in sorted(features.items(), key=lambda f: (not f[1], f[0])))
+    flags = tuple(
+        f"{'+' if on else '-'}{name}"
+        for name, on in sorted(features.items(), key=lambda f: (not f[1], f[0]))
+    )
     return Machine(triple, cpu, flags, _last_level_cache_bytes())

@@ -24,7 +24,7 @@ _TASK_BYTES = 256 << 10
 _THREAD_BYTES = 1 << 20
 _SMALL_BOX_BYTES = 1024
 _STREAMED_BOX_BYTES = 64 << 10
-_MOST_VECTORS = 32
+_MOST_VECTORS = 16
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ class Route:
 
     @property
     def counts(self) -> tuple[int, ...]:
-        return tuple(-(-axis.extent // b) for axis, b in zip(self.box.axes, self.block, strict=True))
+        return tuple(
+            -(-axis.extent // b) for axis, b in zip(self.box.axes, self.block, strict=True)
+        )
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,9 @@ class Schedule:
 
     @property
     def stage_bytes(self) -> int:
-        return max((box.general.staging.size for box in self.boxes if box.general.staging), default=0)
+        return max(
+            (box.general.staging.size for box in self.boxes if box.general.staging), default=0
+        )
 
 
 def make_schedule(plan: Plan, machine: Machine) -> Schedule:
@@ -83,7 +87,9 @@ def make_schedule(plan: Plan, machine: Machine) -> Schedule:
         _schedule_box(box, plan.itemsize, machine, streams and box.cells * plan.itemsize >= least)
         for box in plan.boxes
     )
-    return Schedule(machine, boxes, max(total // _TASK_BYTES, 1), max(total // _THREAD_BYTES, 1), streams)
+    return Schedule(
+        machine, boxes, max(total // _TASK_BYTES, 1), max(total // _THREAD_BYTES, 1), streams
+    )
 
 
 def _schedule_box(box: Box, itemsize: int, machine: Machine, streams: bool) -> BoxSchedule:
@@ -100,18 +106,27 @@ def _schedule_box(box: Box, itemsize: int, machine: Machine, streams: bool) -> B
         tile = choose_tile(box, itemsize, machine.vector_bytes, vectors, LINE)
     if not _writes_whole_lines(box, tile):
         return BoxSchedule(general)
-    return BoxSchedule(general, Route(box, tile, choose_block(box, tile, itemsize, _DIRECT), streams=True))
+    return BoxSchedule(
+        general, Route(box, tile, choose_block(box, tile, itemsize, _DIRECT), streams=True)
+    )
 
 
 def _writes_whole_lines(box: Box, tile: Tile) -> bool:
     """Whether each tile, in an aligned output, fills whole lines with aligned vectors."""
     strides = [axis.dst for axis in box.axes]
-    steps = [a.dst * math.gcd(t, a.extent) for a, t in zip(box.axes, tile.sizes, strict=True) if t < a.extent]
+    steps = [
+        a.dst * math.gcd(t, a.extent)
+        for a, t in zip(box.axes, tile.sizes, strict=True)
+        if t < a.extent
+    ]
     if any(offset % LINE for offset in (box.dst, *steps)):
         return False
     network, filled = tile.network, dict[int, int]()
     for store in network.stores:
-        offset, size = tile.offset_of(store.cell, strides), network.lanes(store.value) * network.unit
+        offset, size = (
+            tile.offset_of(store.cell, strides),
+            network.lanes(store.value) * network.unit,
+        )
         if size < 16 or offset % size:
             return False
         filled[offset // LINE] = filled.get(offset // LINE, 0) + size

@@ -1,0 +1,113 @@
+"""How layoutir behaves in a process: imports, threads, forks, exports and the wheel."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import layoutir as lir
+
+ROOT = Path(__file__).parent.parent
+# Large enough to be shared between threads.
+CHAIN = lir.Chain((1500, 1300)).transpose()
+PRELUDE = """
+import os, sys, numpy as np
+x = np.arange(1500 * 1300, dtype="float32").reshape(1500, 1300)
+"""
+
+
+def run_python(code, *arguments):
+    command = [sys.executable, "-c", PRELUDE + textwrap.dedent(code), *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, cwd=ROOT)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.strip()
+
+
+def test_a_proof_imports_neither_tvm_nor_sympy():
+    code = """
+        import layoutir as lir
+        from layoutir.cli.main import main
+        main(["prove", "proofs/every_eighth.lir"])
+        lir.minimize(lir.Chain((4,)).pad([(1, 1)]).pad([(0, 1)]))
+        print({"tvm", "tvm_ffi", "sympy"} & set(sys.modules))
+    """
+    assert run_python(code).endswith("set()")
+
+
+def test_several_threads_compile_and_call():
+    shared = lir.compile(CHAIN, threads=3)
+
+    def work(seed):
+        x = np.random.default_rng(seed).random((1500, 1300), "float32")
+        own = lir.compile(CHAIN.roll(seed, 0))
+        return np.array_equal(own(x), np.roll(x.T, seed, 0)) and all(
+            np.array_equal(shared(x), x.T) for _ in range(5)
+        )
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(8)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's affinity mask and /proc")
+def test_calls_leave_no_thread_no_pinning_and_survive_a_fork():
+    code = """
+        import time, layoutir as lir
+        threads = lambda: len(os.listdir("/proc/self/task"))
+        affinity = os.sched_getaffinity(0)
+        kernel = lir.compile(lir.Chain(x.shape).transpose(), threads=4)
+        before = threads()
+        assert (kernel(x) == x.T).all() and os.sched_getaffinity(0) == affinity
+        for _ in range(100):
+            time.sleep(0.05 * (threads() > before))
+        assert threads() <= before
+        if (child := os.fork()) == 0:
+            fresh = lir.compile(lir.Chain(x.shape).flip(1))
+            os._exit(0 if (kernel(x) == x.T).all() and (fresh(x) == x[:, ::-1]).all() else 1)
+        print(os.waitpid(child, 0)[1], (kernel(x) == x.T).all())
+    """
+    assert run_python(code) == "0 True"
+
+
+def test_exported_kernels_run_side_by_side_under_plain_tvm(tmp_path):
+    paths = [lir.compile(c).export(tmp_path / str(k)) for k, c in enumerate([CHAIN, CHAIN.flip(0)])]
+    assert os.listdir(paths[0].parent) == ["kernel.so"]
+    code = """
+        import tvm
+        first, second = (tvm.runtime.load_module(path)["main"] for path in sys.argv[1:])
+        y = np.empty(x.size + 1, "float32")[1:].reshape(1300, 1500)
+        first(x, y)
+        assert (y == x.T).all()
+        second(x, y)
+        assert (y == x.T[::-1]).all()
+        try:
+            first(x[:5], y)
+        except Exception as error:
+            print("refused", "layoutir" in sys.modules)
+    """
+    assert run_python(code, *paths) == "refused False"
+
+
+def test_the_wheel_holds_every_module(tmp_path):
+    source = tmp_path / "source"
+    for folder in ("layoutir", "simplify", "primitives"):
+        shutil.copytree(ROOT / folder, source / folder, symlinks=True)
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, source)
+    command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, source]
+    subprocess.run(command, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        packed = {name for name in wheel.namelist() if ".dist-info" not in name}
+    modules = {
+        str(Path(folder, name).relative_to(ROOT))
+        for folder, _, names in os.walk(ROOT / "layoutir", followlinks=True)
+        for name in names
+        if name.endswith((".py", ".typed"))
+    }
+    assert packed == modules and "layoutir/simplify/prover.py" in packed
