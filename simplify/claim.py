@@ -105,7 +105,7 @@ def index_of(point: Point, rank: int) -> tuple[int, ...]:
 
 
 def carried_forward(point: Point, rank: int, run: Sequence[Op]) -> tuple[int, ...] | None:
-    """Where the cell of `point` lands after `run`; None if it is dropped or lands in many places."""
+    """Where the cell of `point` lands after `run`; None if it is dropped or copied."""
     index = index_of(point, rank)
     sizes = {
         size: point.get(size, 1)

@@ -86,7 +86,7 @@ class Decision:
 
     def _on_cells(self, left: Reduction, right: Reduction, given: Expr) -> Counterexample | None:
         before = list(self.steps)
-        # Filling undefined cells can finish a proof, but a cell that then differs may be one of them.
+        # Filling undefined cells can finish a proof, but a cell that then differs may be one.
         filled = left.with_undef_filled() if self.claim.is_identity else left
         for attempt in [filled] if filled is left else [filled, left]:
             self.steps = [

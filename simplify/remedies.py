@@ -29,7 +29,7 @@ class ClaimRemedies(Remedies):
         return None if self.claim.sizes else "False"
 
     def missing_assumptions(self) -> tuple[Assumption, ...]:
-        """Promise each cell that one side reads where the other fills, and see if that proves it."""
+        """Promise each cell that one side reads where the other fills, and see if that helps."""
         if not self.shapes_agree:
             return ()
         claim = self.claim

@@ -86,7 +86,7 @@ class Verdict:
 
     @cached_property
     def missing_assumptions(self) -> tuple[Assumption, ...]:
-        """When refuted, promises about the input that would make the claim true, if there are any."""
+        """When refuted, promises about the input that would make the claim true, if any would."""
         return self.remedies.missing_assumptions()
 
     def smtlib(self) -> list[str]:

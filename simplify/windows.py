@@ -198,7 +198,7 @@ class Reduction:
 
 
 def _undo_each_other(run: Sequence[Op]) -> bool:
-    """A placement pairs cells one to one, so going both ways through the same one needs no search."""
+    """A placement pairs cells one to one, so going both ways through one needs no search."""
     match run:
         case (ops.Transform() as out, ops.InverseTransform() as back):
             return out.placement == back.placement

@@ -42,7 +42,7 @@ def test_the_project_s_own_claims_hold(layoutir):
         (FLIP, 2, "found no claim"),
         ("def f(", 2, "a.lir:1:"),
         (
-            "@not_identity\ndef f(x: Tensor[2]):\n    return crop(pad(x, [(0, 1)], 1), [0], [2], 0)",
+            "@not_identity\ndef f(x: Tensor[2]):\n  return crop(pad(x, [(0, 1)], 1), [0], [2], 0)",
             2,
             "promises 0",
         ),

@@ -166,7 +166,7 @@ class Facts:
         return False
 
     def _facts_on(self, atom: Atom) -> Iterator[Poly]:
-        """Non-negative sums whose top atom is `atom`: those learnt, and those true by definition."""
+        """Non-negative sums whose top atom is `atom`: those learnt, and those by definition."""
         yield from self._by_top_atom.get(atom, ())
         value = of_atom(atom)
         if atom.op in ("//", "%") and self.is_positive(atom.args[1]):

@@ -151,7 +151,7 @@ def _solve(outputs: Sequence[Expr], domain: Domain, physical: Shape) -> Inversio
 
 
 def _tabulate(outputs: Sequence[Expr], domain: Domain) -> Inversion:
-    """The last resort, for a small map that is not even piecewise affine: one term for each cell."""
+    """The last resort, for a small map that is not even piecewise affine: a term per cell."""
     extents = constant_shape(domain.extents, "a table")
     if math.prod(extents) > _TABLE_CELLS:
         return Inversion(None)

@@ -69,7 +69,8 @@ CATALOG = (
     Entry(
         "Hexagon",
         "Crouton2x2",
-        "lambda n, h, w, c: [n, h // 8, w // 8, c // 32, h % 8 // 2, w % 8 // 2, c % 32, h % 2, w % 2]",
+        "lambda n, h, w, c: "
+        "[n, h // 8, w // 8, c // 32, h % 8 // 2, w % 8 // 2, c % 32, h % 2, w % 2]",
         ("QNN Crouton2x2",),
     ),
     Entry(

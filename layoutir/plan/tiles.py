@@ -74,7 +74,7 @@ def _cost(box: Box, tile: Tile) -> float:
 
 
 def _formulas(box: Box) -> list[frozenset[Expr]]:
-    """The variables of each detour, and those of all guards together, since guards have an order."""
+    """The variables of each detour, and those of all guards together, since they have an order."""
     guards = frozenset(ex.variables(*(guard for guard, _ in box.fills)))
     return [guards, *(frozenset(ex.variables(detour)) for detour in box.detours)]
 

@@ -44,7 +44,7 @@ class FunctionBuilder:
     def _held(self, value: Any) -> Any:
         """Keep a vector in a local slot, which LLVM turns into a register.
 
-        TVM's analyzer expands bound names, and on a network of shuffles that takes exponential time.
+        TVM's analyzer expands bound names, which on a network of shuffles takes exponential time.
         """
         self._count += 1
         slot = tirx.decl_buffer(

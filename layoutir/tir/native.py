@@ -52,7 +52,7 @@ def build(module: Any, target: Any, entry: str) -> Any:
 def link(module: Any, path: Path) -> None:
     """Write a shared library, which takes a C++ compiler to link."""
     try:
-        # Kernels loaded side by side have functions of the same names, and must each call their own.
+        # Kernels loaded side by side share function names, and must each call their own.
         module.export_library(
             str(path), options=["-pthread", "-Wl,-Bsymbolic"] if sys.platform == "linux" else []
         )

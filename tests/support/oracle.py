@@ -1,4 +1,4 @@
-"""Chains as plain lists of calls, and their meaning by brute force. It shares no code with layoutir.
+"""Chains as lists of calls, and their meaning by brute force, sharing no code with layoutir.
 
 A call is `(name, *arguments)`. A tensor holds tokens: the flat index of an input cell, or a fill.
 """

@@ -33,7 +33,7 @@ class Transform(Op):
         if self.pad_value is None and placement.has_unpaired(placement.physical):
             yield (
                 FALSE,
-                f"the map `{self.index_map}` may leave padding in shape {placement.physical.shape}; "
+                f"the map `{self.index_map}` may leave padding in {placement.physical.shape}; "
                 "give a pad_value, or layoutir.undef if nobody reads the padding",
             )
 

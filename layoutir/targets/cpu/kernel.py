@@ -170,7 +170,7 @@ class CpuKernel:
             raise LayoutError("cells of `out` may share memory with each other; use another array")
 
     def export(self, folder: str | os.PathLike[str]) -> Path:
-        """Write `kernel.so`, and give its path. Plain TVM runs it as `load_module(path)["main"](x, y)`."""
+        """Write `kernel.so` and give its path, for TVM's `load_module(path)["main"](x, y)`."""
         variant, chain = self._row_major, self.chain
         shapes = constant_shape(chain.input_shape, "export"), variant.output_shape
         signature = codegen.Signature(*shapes, chain.dtype)

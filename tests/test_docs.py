@@ -1,0 +1,42 @@
+"""Every example in the docs and docstrings runs."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import layoutir as lir
+from layoutir.cli.main import main
+
+ROOT = Path(__file__).parent.parent
+BLOCKS = [
+    pytest.param(language, code, id=f"{page.name}-{number}")
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    for number, (language, code) in enumerate(re.findall(r"```(python|lir)\n(.*?)```", page.read_text(), re.S))
+]
+
+
+@pytest.mark.parametrize(("language", "code"), BLOCKS)
+def test_code_blocks(language, code, tmp_path):
+    path = tmp_path / f"example.{language}"
+    path.write_text(code)
+    if language == "lir":
+        assert main(["prove", str(path)]) == 0
+    else:
+        assert "assert" in code
+        runpy.run_path(str(path))
+
+
+def test_docstrings():
+    modules = [importlib.import_module(m.name) for m in pkgutil.walk_packages(lir.__path__, "layoutir.")]
+    results = [doctest.testmod(module) for module in modules]
+    assert sum(r.attempted for r in results) > 10 and not any(r.failed for r in results)
+
+
+def test_the_demo(capsys):
+    runpy.run_path(str(ROOT / "examples" / "demo.py"), run_name="__main__")
+    assert "byte for byte" in capsys.readouterr().out
