@@ -7,7 +7,7 @@ from layoutir.errors import LayoutError, ParseError, PromiseError, UndecidedErro
 from layoutir.ir.chain import Chain
 from layoutir.ir.index_map import IndexMap
 from layoutir.ir.values import undef
-from layoutir.simplify import Counterexample, Verdict
+from layoutir.simplify import Counterexample, Verdict, fuse_transforms, split_transforms
 from layoutir.syntax.reader import load, parse
 
 __version__ = "0.1.0"
@@ -23,6 +23,7 @@ __all__ = [
     "Verdict",
     "ceildiv",
     "compile",
+    "fuse_transforms",
     "layouts",
     "load",
     "lower",
@@ -30,5 +31,6 @@ __all__ = [
     "parse",
     "prove_equivalent",
     "prove_identity",
+    "split_transforms",
     "undef",
 ]

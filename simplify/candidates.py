@@ -7,6 +7,7 @@ rather than a transform.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from layoutir.arith import expr as ex
@@ -19,8 +20,10 @@ from layoutir.arith.printing import axis_names
 from layoutir.arith.search import find
 from layoutir.arith.sizes import Shape, Size, same_shape, tidy_size
 from layoutir.caching import cached_property
+from layoutir.errors import LayoutError
 from layoutir.ir import ops
 from layoutir.ir.access import at, axes, cells_of
+from layoutir.ir.chain import Chain
 from layoutir.ir.deduction import Deducer
 from layoutir.ir.index_map import IndexMap
 from layoutir.ir.map_shape import extent_of
@@ -115,6 +118,22 @@ def _box(test: Test, run: Run, shape: Shape) -> list[tuple[Size, Size]] | None:
             stop = run.size(ex.minimum(stop, edge + 1))
         box[axis] = start, stop
     return box
+
+
+def as_nothing(run: Run) -> Iterator[list[Op]]:
+    yield []
+
+
+def without_ends(run: Run) -> Iterator[list[Op]]:
+    """The first and last ops may cancel, or merge, across those between, if they commute."""
+    if len(run.ops) > 2:
+        first, *between, last = run.ops
+        moved = Chain(run.source).extended(between)
+        yield list(moved.ops)
+        pair = moved.extended([first, last]).ops[-2:]
+        for guess in _ONE_OP:
+            with suppress(LayoutError):
+                yield from ([*moved.ops, *found] for found in guess(Run(pair, run.given)))
 
 
 def as_transpose(run: Run) -> Iterator[list[Op]]:
@@ -251,7 +270,9 @@ def as_crop_then_one(run: Run) -> Iterator[list[Op]]:
                 yield [ops.Crop(run.source, starts, sizes), *replacement]
 
 
-GUESSES: tuple[Callable[[Run], Iterator[list[Op]]], ...] = (
+Guess = Callable[[Run], Iterator[list[Op]]]
+
+_ONE_OP: tuple[Guess, ...] = (
     as_reshape,
     as_transpose,
     as_flip,
@@ -262,5 +283,5 @@ GUESSES: tuple[Callable[[Run], Iterator[list[Op]]], ...] = (
     as_slice,
     as_transform,
     as_inverse_transform,
-    as_crop_then_one,
 )
+GUESSES: tuple[Guess, ...] = (as_nothing, *_ONE_OP, without_ends, as_crop_then_one)

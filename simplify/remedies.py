@@ -15,6 +15,7 @@ from layoutir.ir.values import Constant
 from layoutir.simplify.claim import Claim
 from layoutir.simplify.comparison import by_result, composed
 from layoutir.simplify.decision import Decision
+from layoutir.simplify.size_conditions import exact_condition
 from layoutir.simplify.verdict import Remedies
 from layoutir.simplify.windows import Reduction
 
@@ -26,7 +27,10 @@ class ClaimRemedies(Remedies):
     shapes_agree: bool
 
     def holds_if(self) -> str | None:
-        return None if self.claim.sizes else "False"
+        if not self.claim.sizes:
+            return "False"
+        condition = exact_condition(self.claim, self.budget)
+        return None if condition is None else str(condition)
 
     def missing_assumptions(self) -> tuple[Assumption, ...]:
         """Promise each cell that one side reads where the other fills, and see if that helps."""

@@ -2,41 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 from layoutir.arith import smt
 from layoutir.arith.domain import Domain
-from layoutir.arith.expr import Expr
+from layoutir.arith.expr import FALSE, Expr
 from layoutir.caching import cached_property
 from layoutir.errors import UndecidedError
 from layoutir.ir.promises import Assumption
+from layoutir.simplify.recheck import cvc5_answer, require_cvc5
 
 _STEPS_SHOWN = 12
 
 
+class Obligation(Protocol):
+    """A condition that no point of a domain may meet."""
+
+    @property
+    def domain(self) -> Domain: ...
+
+    def as_written(self) -> Expr: ...
+
+
+@dataclass(frozen=True)
+class Impossibility:
+    condition: Expr
+    domain: Domain
+
+    def as_written(self) -> Expr:
+        return self.condition
+
+
 class Step(str):
-    """One sentence of an argument. `obligation` gives a condition that it says nothing meets."""
+    """One sentence of an argument, with what another solver would have to confirm for it."""
 
-    obligation: Callable[[], tuple[Expr, Domain]] | None = None
+    obligation: Obligation = Impossibility(FALSE, Domain())
 
-    def resting_on(self, obligation: Callable[[], tuple[Expr, Domain]]) -> Step:
-        self.obligation = obligation
-        return self
-
-    def reworded(self, text: str) -> Step:
-        step = Step(text)
-        step.obligation = self.obligation
+    @classmethod
+    def resting_on(cls, obligation: Obligation, text: str) -> Step:
+        step = cls(text)
+        step.obligation = obligation
         return step
 
-    def smtlib(self) -> str | None:
-        if self.obligation is None:
-            return None
-        try:
-            return smt.certificate(*self.obligation())
-        except smt.NotEncodable as error:
-            raise UndecidedError(f"SMT-LIB cannot express {error}") from None
+    def reworded(self, text: str) -> Step:
+        return Step.resting_on(self.obligation, text)
+
+    def smtlib(self) -> str:
+        for script in self._scripts():
+            return script
+        raise UndecidedError("SMT-LIB cannot express bit operations on two symbolic operands")
+
+    def _scripts(self) -> Iterator[str]:
+        return smt.scripts([self.obligation.as_written()], self.obligation.domain)
+
+    def recheck(self) -> Literal["confirmed", "unconfirmed", "contradicted"]:
+        """What cvc5 says of this step, within a fixed budget."""
+        require_cvc5()
+        for script in self._scripts():
+            answer = cvc5_answer(script)
+            if answer != "unknown":
+                return "confirmed" if answer == "unsat" else "contradicted"
+        return "unconfirmed"
 
 
 @dataclass(frozen=True)
@@ -91,7 +119,7 @@ class Verdict:
 
     def smtlib(self) -> list[str]:
         """Self-contained SMT-LIB 2 scripts, one for each step of a proof; each is unsat."""
-        return [text for step in self.steps if (text := step.smtlib()) is not None]
+        return [step.smtlib() for step in self.steps]
 
     def __repr__(self) -> str:
         lines = list[str](self.steps)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from layoutir.arith import expr as ex
 from layoutir.arith.domain import Domain
@@ -23,7 +22,7 @@ from layoutir.ir.ops import Op
 from layoutir.ir.promises import Assumption, merged, promise_of, pull_back
 from layoutir.ir.values import undef
 from layoutir.simplify.comparison import Comparison
-from layoutir.simplify.consistency import Conflict
+from layoutir.simplify.consistency import Conflict, disagreements
 from layoutir.simplify.verdict import Step
 
 MAX_WINDOW = 16
@@ -35,10 +34,6 @@ _CASE_NAMES = {
     (ops.InverseTransform, ops.Transform): "an inverse, then a transform that agrees with it",
     (ops.Transform, ops.InverseTransform): "a transform, then an inverse that agrees with it",
 }
-
-
-def obligation_of(comparison: Comparison) -> tuple[Expr, Domain]:
-    return comparison.as_written(), comparison.domain
 
 
 def shapes_agree(a: Shape, b: Shape, given: Expr, budget: Budget) -> bool:
@@ -107,8 +102,14 @@ class Reduction:
             filled._push(op, number, fills_undef=True)
         return filled if len(filled.ops) < len(self.ops) else self
 
+    def refuse_broken_promises(self) -> None:
+        for conflict in (*self.conflicts, *disagreements(self.assumptions, self.given)):
+            conflict.refuse(self.budget)
+
     def _take_promise(self, promise: Assumption, name: str) -> None:
-        def on_fill(op: Op, fill: Case) -> None:
+        fills: list[tuple[Op, Case]] = []
+        pulled = pull_back(promise, self.ops, self.given, fills)
+        for op, fill in fills:
             if fill.result != promise.value:
                 complaint = (
                     f"{name} promises {promise.value}, but an earlier {op.name} "
@@ -116,16 +117,9 @@ class Reduction:
                 )
                 domain = cells_of(op.output_shape, self.given)
                 self.conflicts.append(Conflict(fill.guard, domain, complaint))
-
-        pulled = pull_back(promise, self.ops, self.given, on_fill)
-        cells = cells_of(self.shape, self.given)
-        if pulled is not None and not find(pulled.region.condition, cells, self._glance).is_empty:
+        cells, budget = cells_of(self.shape, self.given), self.budget.glance()
+        if pulled is not None and not find(pulled.region.condition, cells, budget).is_empty:
             self.assumptions = merged([*self.assumptions, pulled], self.given)
-
-    @property
-    def _glance(self) -> Budget:
-        """For questions whose answer helps but is not needed."""
-        return replace(self.budget, solver_units=self.budget.solver_units // 16)
 
     def _push(self, op: Op, number: int, fills_undef: bool) -> None:
         self.ops.append(op)
@@ -169,7 +163,7 @@ class Reduction:
             if (
                 start in starts
                 and all(x == home or x in excused for x, home in zip(held, homes, strict=True))
-                and shapes_agree(op.input_shape, shape, self.given, self._glance)
+                and shapes_agree(op.input_shape, shape, self.given, self.budget.glance())
             ):
                 yield start
 
@@ -183,7 +177,7 @@ class Reduction:
         comparison = Comparison(run[0].input_shape, run, (), assumed, self.given, fills_undef)
         method = "the same map both ways"
         if not _undo_each_other(run):
-            outcome = comparison.decide(self._glance)
+            outcome = comparison.decide(self.budget.glance())
             if outcome.point is not None:
                 self.near_misses.append((self.numbers[-1], outcome.point))
             if not outcome.is_empty:
@@ -194,7 +188,7 @@ class Reduction:
         text = f"{describe(self.numbers[start:], run)} {verb}{f': {case}' if case else ''}"
         if fills_undef and has_undef(run):
             text += ", but for undefined cells"
-        return Step(f"{text} [{method}]").resting_on(partial(obligation_of, comparison))
+        return Step.resting_on(comparison, f"{text} [{method}]")
 
 
 def _undo_each_other(run: Sequence[Op]) -> bool:

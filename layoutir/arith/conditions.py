@@ -5,12 +5,14 @@ Each part of a junction is simplified knowing the parts before it.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from layoutir.arith import expr as ex
+from layoutir.arith.algebra import factors
 from layoutir.arith.expr import Expr
 from layoutir.arith.normal import Bindings, Scope
-from layoutir.arith.poly import ZERO, Poly, constant, of_atom
+from layoutir.arith.poly import ONE, ZERO, Poly, constant, of_atom
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Test:
             join = ex.all_of if self.op == "and" else ex.any_of
             return join(part.to_expr(scope) for part in self.parts)
         op, poly = self.op, self.poly
-        if op == ">=" and scope is not None and poly.varies and len(poly.terms) == 1:
+        if op == ">=" and scope is not None and len(poly.terms) == 1:
             op = "==" if scope.bounds(poly)[1] == 0 else op
         if poly.terms and poly.terms[poly.leading()] < 0:
             op, poly = "<=" if op == ">=" else op, -poly
@@ -68,37 +70,81 @@ def _lone_quotient(scope: Scope, x: Poly) -> tuple[Poly, Poly, Poly, int] | None
     varying = [(atom, c) for atom, c in x.terms.items() if atom.varies or not x.varies]
     if len(varying) == 1:
         atom, sign = varying[0]
-        if atom.op == "//" and abs(sign) == 1 and scope.is_positive(atom.args[1]):
+        is_quotient = atom.op == "//" and atom not in scope.cofactors
+        if is_quotient and abs(sign) == 1 and scope.is_positive(atom.args[1]):
             return atom.args[0], atom.args[1], x.plus(of_atom(atom), -sign), sign
     return None
 
 
-def at_least_zero(scope: Scope, x: Poly) -> Test:
-    if scope.is_nonnegative(x):
-        return ALWAYS
-    if scope.is_positive(-x):
-        return NEVER
-    x = x.split(constant(x.content()))[0]
+def sign_is_known(scope: Scope, x: Poly) -> Test | None:
+    """x >= 0 is decided, if the facts give the sign of x."""
+    return ALWAYS if scope.is_nonnegative(x) else NEVER if scope.is_positive(-x) else None
+
+
+def inequality_in_lowest_terms(scope: Scope, x: Poly) -> Test | None:
+    """g*y + c >= 0 exactly if y + c // g >= 0."""
+    return at_least_zero(scope, x.split(constant(x.content()))[0]) if x.content() > 1 else None
+
+
+def quotient_against_bound(scope: Scope, x: Poly) -> Test | None:
+    """y // d >= r exactly if y >= r*d, and y // d <= r exactly if y < (r + 1)*d."""
     lone = _lone_quotient(scope, x)
     if lone is None:
-        return Test(">=", x)
+        return None
     y, d, rest, sign = lone
     return at_least_zero(scope, y + rest * d if sign > 0 else (rest + 1) * d - 1 - y)
 
 
+def cannot_be_zero(scope: Scope, x: Poly) -> Test | None:
+    """x != 0, if its sign is known or its coefficients share a factor that its constant lacks."""
+    if x.is_const:
+        return NEVER if x.const else ALWAYS
+    return NEVER if x.const % x.content() or scope.is_positive(x) or scope.is_positive(-x) else None
+
+
+def equation_in_lowest_terms(scope: Scope, x: Poly) -> Test | None:
+    """g*y == 0 exactly if y == 0, for a constant or a factor in sizes that is never 0."""
+    scale = constant(x.content() if x.terms[x.leading()] > 0 else -x.content())
+    in_sizes = () if x.varies else (f for f in factors(x) if scope.is_positive(f) or scope.is_positive(-f))
+    for g in (scale, *in_sizes):
+        quotient = None if g == ONE else x.divided_by(g)
+        if quotient is not None:
+            return is_zero(scope, quotient, ZERO)
+    return None
+
+
+def quotient_equals_value(scope: Scope, x: Poly) -> Test | None:
+    """y // d == r exactly if both y // d >= r and y // d <= r."""
+    if _lone_quotient(scope, x) is None:
+        return None
+    return _join("and", [at_least_zero(scope, x), at_least_zero(scope, -x)])
+
+
+def index_at_its_end(scope: Scope, x: Poly) -> Test | None:
+    """i == c exactly if i <= c, where i is never below c; and likewise above."""
+    if len(x.terms) == 1 and x.leading().op == "index" and 0 in scope.bounds(x):
+        return at_least_zero(scope, -x if scope.bounds(x)[0] == 0 else x)
+    return None
+
+
+# Trusted code, like the table in `rules.py`. A rule rewrites the test `x op 0`, or gives None.
+TEST_RULES: dict[str, tuple[Callable[[Scope, Poly], Test | None], ...]] = {
+    ">=": (sign_is_known, inequality_in_lowest_terms, quotient_against_bound),
+    "==": (cannot_be_zero, equation_in_lowest_terms, quotient_equals_value, index_at_its_end),
+}
+
+
+def _rewritten(scope: Scope, op: str, x: Poly) -> Test:
+    return next(filter(None, (rule(scope, x) for rule in TEST_RULES[op])), None) or Test(op, x)
+
+
+def at_least_zero(scope: Scope, x: Poly) -> Test:
+    return _rewritten(scope, ">=", x)
+
+
 def is_zero(scope: Scope, a: Poly, b: Poly) -> Test:
     """The test `a - b == 0`."""
-    if scope.are_equal(a, b):
-        return ALWAYS
-    x = scope.tidy(a - b)
-    if x.is_const or x.const % x.content() or scope.is_positive(x) or scope.is_positive(-x):
-        return NEVER
-    x = x.split(constant(x.content() if x.terms[x.leading()] > 0 else -x.content()))[0]
-    if _lone_quotient(scope, x) is not None:
-        return _join("and", [at_least_zero(scope, x), at_least_zero(scope, -x)])
-    if len(x.terms) == 1 and x.leading().name and 0 in scope.bounds(x):
-        return at_least_zero(scope, -x if scope.bounds(x)[0] == 0 else x)
-    return Test("==", x)
+    return ALWAYS if scope.are_equal(a, b) else _rewritten(scope, "==", scope.tidy(a - b))
 
 
 def assume(scope: Scope, test: Test) -> None:

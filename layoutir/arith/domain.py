@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from layoutir.arith import expr as ex
 from layoutir.arith.conditions import assume, normal_test
@@ -41,7 +42,18 @@ class Domain:
         }
 
     def scope(self) -> Scope:
-        scope = Scope()
-        assume(scope, normal_test(scope, self.given))
+        scope = _scope_of_sizes(self.given).fork()
         scope.learn_axes(dict(self.items()))
         return scope
+
+
+@lru_cache(maxsize=256)
+def _scope_of_sizes(given: Expr) -> Scope:
+    """Equations go first, so that the other conditions are learnt in the sizes that remain."""
+    scope = Scope()
+    for condition in ex.conjuncts(given):
+        test = normal_test(scope, condition)
+        if test.op == "==":
+            scope.learn_equation(test.poly)
+    assume(scope, normal_test(scope, given))
+    return scope

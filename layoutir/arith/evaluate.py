@@ -23,6 +23,10 @@ _ON_INTS: dict[str, Callable[..., Any]] = {
     **ARITHMETIC,
     **COMPARISONS,
     "<<": _shift_left,
+    # An index into an empty tensor may divide by 0, but is never used. The normal form agrees.
+    "//": lambda a, b: a // b if b else 0,
+    "%": lambda a, b: a % b if b else a,
+    "ceildiv": lambda a, b: -(-a // b) if b else 0,
     "and": lambda *parts: all(parts),
     "or": lambda *parts: any(parts),
 }

@@ -25,6 +25,9 @@ class Scope(Facts):
     def __init__(self, axes: Mapping[Expr, IntLike] | None = None) -> None:
         super().__init__()
         self._nesting = 0
+        self._definitions: dict[Expr, Poly] = {}
+        self.cofactors: frozenset[Atom] = frozenset()
+        """Quotients such as `n // 8` that stand for a size known to be their multiple."""
         self.learn_axes(axes or {})
 
     def _forget_results(self) -> None:
@@ -46,12 +49,39 @@ class Scope(Facts):
         self.learn(extent - index - 1)
         self.learn(extent - 1)
 
+    def learn_equation(self, x: Poly) -> None:
+        """Use `x == 0` on sizes to eliminate one: `n % 8 == 0` makes n read `8*(n // 8)`."""
+        if x.atom is not None and x.atom.op == "%":
+            whole, divisor = x.atom.args
+            if self._is_unknown(whole.atom) and self.is_positive(divisor):
+                cofactor = po.opaque("//", whole, divisor)
+                if self._define(whole.leading(), divisor * cofactor, divisor):
+                    self.cofactors |= {cofactor.leading()}
+                    self.learn(cofactor - 1)
+            return
+        for atom, c in reversed(x.sorted_terms()):
+            if abs(c) == 1 and self._is_unknown(atom):
+                value = po.of_atom(atom) - x * c
+                if self._define(atom, value, value):
+                    self.learn(value - 1)
+                    return
+
+    def _is_unknown(self, atom: Atom | None) -> bool:
+        return atom is not None and (atom.op == "size" or atom in self.cofactors)
+
+    def _define(self, atom: Atom, value: Poly, free_of_atom: Poly) -> bool:
+        if atom in free_of_atom.atoms():
+            return False
+        replaced = {size: old.replacing(atom, value) for size, old in self._definitions.items()}
+        self._definitions = {atom.expr: value, **replaced} if atom.name else replaced
+        return True
+
     def form(self, root: IntLike, bindings: Bindings | None = None) -> Poly:
         return self.forms([root], bindings)[0]
 
     def forms(self, roots: Sequence[IntLike], bindings: Bindings | None = None) -> list[Poly]:
         """The normal forms of `roots`, with variables replaced as `bindings` says."""
-        bound = bindings or {}
+        bound = {**self._definitions, **(bindings or {})}
         nodes = [ex.as_expr(root) for root in roots]
         # A run of XORs is rewritten as a whole, at its last operator.
         mid_run = {id(n.args[0]) for n in ex.walk(*nodes) if n.op == "^" == n.args[0].op}
@@ -90,6 +120,9 @@ class Scope(Facts):
 
     def apply(self, op: str, a: Poly, b: Poly) -> Poly:
         """`a op b` for any operator but `+`, `-` and `*`."""
+        if b == ZERO and op in ex.DIVISIONS:
+            # Only an empty tensor's index divides by 0; any value will do, if all agree on it.
+            return a if op == "%" else ZERO
         if a.is_const and b.is_const:
             return constant(ex.binary(op, a.const, b.const).leaf)
         if op == "ceildiv":

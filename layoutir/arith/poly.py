@@ -182,6 +182,14 @@ class Poly:
         quotient, remainder = self.split(divisor)
         return quotient if remainder == ZERO else None
 
+    def replacing(self, factor: Atom, value: Poly) -> Poly:
+        """With `value` for `factor` wherever it multiplies a term; operands are left alone."""
+        total = constant(self.const)
+        for atom, coefficient in self.terms.items():
+            parts = (value if f is factor else of_atom(f) for f in atom.factors)
+            total = total.plus(reduce(lambda a, b: a * b, parts), coefficient)
+        return total
+
     def by_varying_part(self) -> tuple[dict[Atom, Poly], Poly]:
         """As `sum(weight * atom) + rest`, where weights and the rest hold sizes alone."""
         weights: dict[Atom, Poly] = {}

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import TYPE_CHECKING
 
+from layoutir.arith.algebra import factors
 from layoutir.arith.bits import BitReader, overlap
 from layoutir.arith.intervals import is_finite
 from layoutir.arith.poly import ONE, ZERO, Atom, Poly, constant, of_atom, opaque
@@ -31,6 +32,16 @@ def _fixed_quotient(scope: Scope, x: Poly, d: Poly) -> Poly | None:
     return next((constant(q) for q in (0, -1) if scope.is_below(x - d * q, d)), None)
 
 
+def _common_factor(a: Poly, b: Poly) -> Poly:
+    if b.divided_by(a) is not None:
+        return a
+    common = constant(math.gcd(a.const, a.content(), b.const, b.content()))
+    for factor in factors(b):
+        while all(x.divided_by(common * factor) is not None for x in (a, b)):
+            common *= factor
+    return common
+
+
 def _digit_bases(x: Poly, d: Poly) -> Iterator[tuple[Poly, Poly]]:
     """Factorisations `d == g * e` in which g divides some term of x, larger g first."""
     content = math.gcd(d.const, d.content())
@@ -39,7 +50,8 @@ def _digit_bases(x: Poly, d: Poly) -> Iterator[tuple[Poly, Poly]]:
     candidates = [constant(g) for g in sorted(bases, reverse=True)]
     if not d.is_const:
         weights = [w for w in x.by_varying_part()[0].values() if not w.is_const]
-        candidates = [w if w.terms[w.leading()] > 0 else -w for w in weights] + candidates
+        shared = [_common_factor(w, d) for w in weights]
+        candidates = [g if g.terms[g.leading()] > 0 else -g for g in shared if g.terms] + candidates
     for g in candidates:
         e = d.divided_by(g)
         if e is not None and ONE not in (g, e):
@@ -71,7 +83,9 @@ def _leads_negative(x: Poly) -> bool:
 
 
 def _is(atom: Atom | None, op: str, scope: Scope) -> bool:
-    return atom is not None and atom.op == op and scope.is_positive(atom.args[1])
+    if atom is None or atom.op != op or atom in scope.cofactors:
+        return False
+    return scope.is_positive(atom.args[1])
 
 
 def quotient_in_range(scope: Scope, x: Poly, d: Poly) -> Poly | None:
@@ -148,14 +162,10 @@ def remainder_of_near_multiples(scope: Scope, x: Poly, d: Poly) -> Poly | None:
 
 def remainder_absorbs_remainder(scope: Scope, x: Poly, d: Poly) -> Poly | None:
     """(c*(y % m) + z) % d == (c*y + z) % d, if d divides c*m."""
-    for atom, c in x.by_varying_part()[0].items() if x.varies else _weights(x):
-        if _is(atom, "%", scope) and (c * atom.args[1]).divided_by(d) is not None:
+    for atom, c in _divisions(scope, x):
+        if atom.op == "%" and atom.varies == x.varies and (c * atom.args[1]).divided_by(d) is not None:
             return scope.mod(scope.tidy(x + c * (atom.args[0] - of_atom(atom))), d)
     return None
-
-
-def _weights(x: Poly) -> list[tuple[Atom, Poly]]:
-    return [(atom, constant(c)) for atom, c in x.sorted_terms()]
 
 
 def remainder_of_negation(scope: Scope, x: Poly, d: Poly) -> Poly | None:
@@ -272,8 +282,12 @@ RULES: dict[str, tuple[Rule, ...]] = {
 
 
 def _divisions(scope: Scope, x: Poly) -> list[tuple[Atom, Poly]]:
-    weighted = [*x.by_varying_part()[0].items(), *_weights(x)] if scope.symbolic else _weights(x)
-    return [(a, c) for a, c in weighted if a.op in ("//", "%") and scope.is_positive(a.args[1])]
+    """Each quotient and remainder among the factors of x's terms, with what multiplies it."""
+    found = dict.fromkeys(f for atom, _ in x.sorted_terms() if atom.depth for f in atom.factors)
+    divisions = [f for f in found if _is(f, "//", scope) or _is(f, "%", scope)]
+    if all(len(atom.factors) == 1 for atom in x.terms):
+        return [(f, constant(x.terms[f])) for f in divisions]
+    return [(f, x.split(of_atom(f))[0]) for f in divisions]
 
 
 def _cost(x: Poly) -> int:

@@ -6,24 +6,25 @@ is returned only after it has been checked in Python integers.
 
 from __future__ import annotations
 
-import math
+import contextlib
+import itertools
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from layoutir.arith import expr as ex
 from layoutir.arith import smt, z3_bridge
 from layoutir.arith.conditions import normal_test
 from layoutir.arith.domain import Domain
-from layoutir.arith.evaluate import Evaluator, evaluate_on_grid
+from layoutir.arith.evaluate import Evaluator
 from layoutir.arith.expr import FALSE, Expr
+from layoutir.arith.listing import hits, small_sizes
 from layoutir.errors import LayoutError, UndecidedError
 
 Point = dict[Expr, int]
 
 _PROBES = 24
+_SMALL_SIZES = 81
 _SIZES_TO_PROBE = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 32)
 
 
@@ -33,6 +34,10 @@ class Budget:
 
     solver_units: int = 8_000_000
     cells: int = 1 << 16
+
+    def glance(self) -> Budget:
+        """A smaller budget, for questions whose answer helps but is not needed."""
+        return Budget(self.solver_units // 16, self.cells)
 
 
 DEFAULT_BUDGET = Budget()
@@ -82,19 +87,18 @@ def find_in_forms(forms: Sequence[Expr], domain: Domain, budget: Budget) -> Outc
         except LayoutError:
             return False
 
-    used = ex.variables(forms[0])
-    spans = {axis: extent if axis in used else 1 for axis, extent in domain.items()}
-    if not sizes and math.prod(n for n in spans.values() if isinstance(n, int)) <= budget.cells:
-        grid = {axis: range(n) for axis, n in spans.items() if isinstance(n, int) and n > 1}
-        hits = np.argwhere(evaluate_on_grid([ex.all_of([domain.given, forms[0]])], grid)[0])
-        if not len(hits):
-            return Outcome(method="checking every cell")
-        first = {**dict.fromkeys(domain.axes, 0), **dict(zip(grid, hits[0].tolist(), strict=True))}
-        if meets(first):
-            return Outcome(first)
-    for point in probes(domain, sizes, _PROBES):
+    listed = None if sizes else hits(forms[0], domain, {}, budget.cells)
+    if listed == []:
+        return Outcome(method="checking every cell")
+    for point in listed or probes(domain, sizes, _PROBES):
         if meets(point):
             return Outcome(point)
+    # Solvers are weakest on products of sizes, where a counterexample is usually a small one.
+    if sizes and budget.cells and not smt.is_linear(forms[0], *domain.extents):
+        for values in itertools.islice(small_sizes(sizes), _SMALL_SIZES):
+            with contextlib.suppress(LayoutError):
+                for point in filter(meets, hits(forms[0], domain, values, budget.cells // 16) or ()):
+                    return Outcome(point)
     for text, effort in _attempts(forms, domain, budget):
         answer, point = z3_bridge.check(text, (*sizes, *domain.axes), effort)
         if answer == "unsat":
@@ -124,18 +128,10 @@ def probes(domain: Domain, sizes: Sequence[Expr], count: int) -> Iterator[Point]
 
 def _attempts(forms: Sequence[Expr], domain: Domain, budget: Budget) -> Iterator[tuple[str, int]]:
     """Every encoding with a little effort, then each again with more."""
-    encodings = ["quotients", "native"]
-    if any(node.op in ex.BITWISE for node in ex.walk(forms[0])):
-        encodings.insert(0, "bits")
     texts: dict[str, None] = {}
-    for encoding in encodings:
-        for form in forms:
-            try:
-                text = smt.script(form, domain, encoding)
-            except smt.NotEncodable:
-                continue
-            if text not in texts and budget.solver_units > 0:
-                texts[text] = None
-                yield text, max(budget.solver_units // 64, 1)
+    for text in smt.scripts(forms, domain) if budget.solver_units > 0 else ():
+        if text not in texts:
+            texts[text] = None
+            yield text, max(budget.solver_units // 64, 1)
     for text in texts:
         yield text, max(budget.solver_units // len(texts), 1)

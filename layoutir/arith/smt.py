@@ -7,10 +7,11 @@ remainder, `native` uses `div` and `mod`, and `bits` uses bit-vectors too wide t
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator, Sequence
 
 from layoutir.arith import expr as ex
 from layoutir.arith.domain import Domain
-from layoutir.arith.expr import Expr
+from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.intervals import Interval, is_finite, magnitude, node_intervals
 
 _MAX_BITS = 192
@@ -26,12 +27,20 @@ def symbol(variable: Expr) -> str:
     return f"{variable.op}.{name}"
 
 
+def is_linear(*roots: IntLike) -> bool:
+    """Whether every product has a constant factor, and every divisor is a constant."""
+    return not any(
+        node.args[1].op != "const" and (node.op != "*" or node.args[0].op != "const")
+        for node in ex.walk(*map(ex.as_expr, roots))
+        if node.op in ("*", *ex.DIVISIONS)
+    )
+
+
 class _Integers:
     sort = "Int"
 
     def __init__(self, intervals: dict[int, Interval], name_quotients: bool) -> None:
         self.lines: list[str] = []
-        self.linear = True
         self._intervals = intervals
         self._name_quotients = name_quotients
         self._names: dict[object, str] = {}
@@ -49,9 +58,8 @@ class _Integers:
         return f"({op} {a} {b})"
 
     def arithmetic(self, node: Expr, a: str, b: str) -> str:
-        op, (left, right) = node.op, node.args
+        op, right = node.op, node.args[1]
         if op in ("+", "-", "*"):
-            self.linear &= op != "*" or "const" in (left.op, right.op)
             return f"({op} {a} {b})"
         if op in ("min", "max"):
             return f"(ite ({'<=' if op == 'min' else '>='} {a} {b}) {a} {b})"
@@ -63,7 +71,6 @@ class _Integers:
         if op in ex.BITWISE:
             both = self._common_bits(node, a, b)
             return both if op == "&" else f"(- (+ {a} {b}) (* {2 if op == '^' else 1} {both}))"
-        self.linear &= right.op == "const"
         positive = self._intervals[id(right)][0] > 0
         if op == "ceildiv":
             return f"(- {self._divide(f'(- {a})', b, positive)[0]})"
@@ -175,16 +182,17 @@ def script(condition: Expr, domain: Domain, encoding: str = "quotients") -> str:
         return writer.named(writer.comparison(node.op, *args), "Bool")
 
     claims = ex.fold(roots, visit)
-    logic = "QF_BV" if encoding == "bits" else "QF_LIA" if writer.linear else "QF_NIA"
+    logic = "QF_BV" if encoding == "bits" else "QF_LIA" if is_linear(*roots) else "QF_NIA"
     lines = [f"(set-logic {logic})"]
     lines += [f"(declare-const {symbol(v)} {writer.sort})" for v in (*sizes, *domain.axes)]
     lines += [*writer.lines, *(f"(assert {claim})" for claim in claims), "(check-sat)", ""]
     return "\n".join(lines)
 
 
-def certificate(condition: Expr, domain: Domain) -> str:
-    """The script in the encoding that other solvers confirm most often."""
-    if any(node.op in ex.BITWISE for node in ex.walk(condition)):
-        with contextlib.suppress(NotEncodable):
-            return script(condition, domain, "bits")
-    return script(condition, domain)
+def scripts(forms: Sequence[Expr], domain: Domain) -> Iterator[str]:
+    """Each form in each encoding that can express it, the likeliest to be decided first."""
+    has_bits = any(node.op in ex.BITWISE for node in ex.walk(forms[0]))
+    for encoding in ("bits", "quotients", "native")[not has_bits :]:
+        for form in forms:
+            with contextlib.suppress(NotEncodable):
+                yield script(form, domain, encoding)

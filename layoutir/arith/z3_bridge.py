@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
 
 from layoutir.arith.expr import Expr
 from layoutir.arith.smt import symbol
@@ -16,14 +19,37 @@ def check(text: str, variables: Sequence[Expr], effort: int) -> tuple[str, dict[
     context = z3.Context()
     bit_vectors = text.startswith("(set-logic QF_BV)")
     solver = z3.SolverFor("QF_BV", ctx=context) if bit_vectors else z3.SimpleSolver(ctx=context)
-    # z3 takes over SIGINT while it runs, which only the main thread may let it do.
-    solver.set(rlimit=effort, ctrl_c=threading.current_thread() is threading.main_thread())
+    solver.set(rlimit=effort, ctrl_c=False)
     solver.from_string(text)
-    answer = str(solver.check())
-    if answer == "unknown" and "keyboard" in solver.reason_unknown():
-        raise KeyboardInterrupt
+    answer = _check_interruptibly(solver)
     if answer != "sat":
         return answer, {}
     model = solver.model()
     values = {declaration.name(): model[declaration] for declaration in model.decls()}
     return answer, {v: values[symbol(v)].as_long() if symbol(v) in values else 0 for v in variables}
+
+
+def _check_interruptibly(solver: Any) -> str:
+    """Python sees Ctrl-C only between bytecodes, so the caller waits while a helper solves.
+
+    z3 could catch the signal itself, but would then swallow it and replace the program's handler.
+    """
+    answer: Future[str] = Future()
+
+    def solve() -> None:
+        try:
+            answer.set_result(str(solver.check()))
+        except Exception:
+            answer.set_result("unknown")
+
+    helper = threading.Thread(target=solve, name="layoutir-z3")
+    try:
+        helper.start()
+        while helper.is_alive():
+            # The signal may reach another thread, and is noticed only when this one wakes.
+            helper.join(0.05)
+    finally:
+        while helper.ident is not None and not answer.done():
+            solver.ctx.interrupt()
+            time.sleep(0.005)
+    return answer.result()

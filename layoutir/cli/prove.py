@@ -13,6 +13,8 @@ from layoutir.arith.expr import TRUE
 from layoutir.cli.common import BAD_INPUT, CLAIM_FAILED, SUCCESS, complain, count
 from layoutir.errors import LayoutError
 from layoutir.simplify import Verdict
+from layoutir.simplify.prover import to_budget
+from layoutir.simplify.recheck import require_cvc5
 from layoutir.syntax.program import Claim, Program
 from layoutir.syntax.reader import load
 
@@ -22,6 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-v", "--verbose", action="store_true", help="print the argument for claims that hold, too"
     )
+    parser.add_argument("--recheck", action="store_true", help="have cvc5 confirm each step of each proof")
+    parser.add_argument("--budget", metavar="UNITS", type=int, help="z3's resource units for each question")
 
 
 def _files(paths: Sequence[str]) -> Iterator[Path]:
@@ -29,16 +33,18 @@ def _files(paths: Sequence[str]) -> Iterator[Path]:
         yield from sorted(filter(Path.is_file, path.rglob("*.lir"))) if path.is_dir() else [path]
 
 
-def _decide(program: Program, claim: Claim) -> Verdict:
+def _decide(program: Program, claim: Claim, budget: int | None) -> Verdict:
     if claim.other is None:
-        return prove_identity(program[claim.name], claim.when)
-    return prove_equivalent(program[claim.name], program[claim.other], claim.when)
+        return prove_identity(program[claim.name], claim.when, budget=budget)
+    return prove_equivalent(program[claim.name], program[claim.other], claim.when, budget=budget)
 
 
-def _report(program: Program, claim: Claim, arguments: argparse.Namespace) -> str:
-    """Print one claim's result, and give its word: ok, FAILED or UNKNOWN."""
-    verdict = _decide(program, claim)
+def _report(program: Program, claim: Claim, arguments: argparse.Namespace) -> list[str]:
+    """Print one claim's result. Gives ok, FAILED or UNKNOWN, and cvc5's word on each step."""
+    verdict = _decide(program, claim, arguments.budget)
+    rechecks = [(step.recheck(), step) for step in verdict.steps if verdict and arguments.recheck]
     holds = verdict.status == ("proved" if claim.expects_proof else "refuted")
+    holds &= all(answer != "contradicted" for answer, _ in rechecks)
     word = "ok" if holds else "UNKNOWN" if verdict.status == "unknown" else "FAILED"
     statement = f"{claim.name} {claim.kind}" + (f" {claim.other}" if claim.other else "")
     statement += "" if claim.when == TRUE else f" when {claim.when}"
@@ -46,12 +52,16 @@ def _report(program: Program, claim: Claim, arguments: argparse.Namespace) -> st
     details = [f"assuming that {assumption}" for assumption in verdict.assumptions if verdict]
     if arguments.verbose or not holds:
         details = [str(verdict)]
+    details += [f"{answer} by cvc5: {step}" for answer, step in rechecks if answer != "confirmed"]
     for detail in details:
         print(textwrap.indent(detail, " " * 8))
-    return word
+    return [word, *(answer for answer, _ in rechecks)]
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    to_budget(arguments.budget)
+    if arguments.recheck:
+        require_cvc5()
     tally: Counter[str] = Counter()
     for path in _files(arguments.paths):
         try:
@@ -62,12 +72,17 @@ def execute(arguments: argparse.Namespace) -> int:
             continue
         for claim in program.claims:
             try:
-                tally[_report(program, claim, arguments)] += 1
+                tally.update(_report(program, claim, arguments))
             except LayoutError as error:
                 complain(f"{path}:{claim.line}: {claim.name}: {error}")
                 tally["error"] += 1
     if not tally:
         raise LayoutError("found no claim; mark a chain with @identity, @equals(other) or the like")
+    if arguments.recheck:
+        steps = tally["confirmed"] + tally["unconfirmed"] + tally["contradicted"]
+        print(f"cvc5 confirmed {tally['confirmed']} of {count(steps, 'step')}")
     summary = f"{tally['ok']} held, {tally['FAILED']} failed, {tally['UNKNOWN']} unknown"
     print(summary + (f", {count(tally['error'], 'error')}" if tally["error"] else ""))
-    return BAD_INPUT if tally["error"] else SUCCESS if set(tally) == {"ok"} else CLAIM_FAILED
+    if tally["error"]:
+        return BAD_INPUT
+    return CLAIM_FAILED if tally["FAILED"] or tally["UNKNOWN"] else SUCCESS

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from layoutir.arith import expr as ex
 from layoutir.arith.conditions import normal_test
 from layoutir.arith.domain import Domain
-from layoutir.arith.expr import FALSE, TRUE, Expr
+from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
 from layoutir.arith.projection import exists
 from layoutir.errors import LayoutError
 from layoutir.ir.access import Case, Read, at, axes, cells_of
-from layoutir.ir.ops import Op
+from layoutir.ir.ops import Op, Pad
 from layoutir.ir.region import Region
 from layoutir.ir.values import Constant
 
@@ -49,11 +49,11 @@ def pull_back(
     promise: Assumption,
     ops: Sequence[Op],
     given: Expr = TRUE,
-    on_fill: Callable[[Op, Case], None] | None = None,
+    fills: list[tuple[Op, Case]] | None = None,
 ) -> Assumption | None:
     """A promise about the result of `ops` as one about their input, or None if it says nothing.
 
-    `on_fill` is told of each op that fills promised cells itself: which cells, and with what.
+    Each op that may fill promised cells itself is added to `fills`, with those cells and the value.
     """
     shape, cells = promise.region.shape, promise.region.condition
     for op in (*reversed(ops), None):
@@ -61,9 +61,9 @@ def pull_back(
         if cells == FALSE or 0 in shape:
             return None
         if op is not None:
-            for fill in op.access.cases[:-1] if on_fill else ():
-                assert on_fill is not None
-                on_fill(op, Case(ex.all_of([cells, fill.guard]), fill.result))
+            if fills is not None:
+                own = op.access.cases[:-1]
+                fills += [(op, Case(ex.all_of([cells, c.guard]), c.result)) for c in own]
             shape, cells = op.input_shape, _cells_read_by(op, cells, given)
     return Assumption(Region(shape, cells), promise.value)
 
@@ -75,18 +75,27 @@ def _cells_read_by(op: Op, cells: Expr, given: Expr) -> Expr:
         return ex.all_of([landing.paired, ex.substitute(cells, at(landing.partner))])
     read = op.access.cases[-1].result
     assert isinstance(read, Read)
-    inputs, outputs = axes(len(op.input_shape)), axes(len(op.output_shape))
-    # An axis that passes straight through needs no hidden variable.
-    hidden = dict(zip(outputs, axes(len(outputs), "j"), strict=True))
-    table = hidden | {x: i for i, x in zip(inputs, read.index, strict=True) if x in hidden}
-    spans = {
-        hidden[x]: n for x, n in zip(outputs, op.output_shape, strict=True) if table[x] == hidden[x]
-    }
-    moved, *index = ex.substitute_all([cells, *read.index], table)
-    reaches = ex.all_of([moved, ex.all_equal(index, inputs)])
-    return exists(
-        reaches, cells_of(op.input_shape, given), Domain(tuple(spans), tuple(spans.values()))
-    )
+    added = len(op.output_shape) - len(op.input_shape)
+    outputs, (hidden,) = axes(len(op.output_shape)), axes(1, "j")
+    shape = list(op.output_shape)
+    # Such an op copies along each axis on its own, so the axes can be taken back one at a time.
+    for k, axis in enumerate(outputs):
+        source = read.index[k - added] if k >= added else axis
+        spans: list[tuple[IntLike, IntLike]] = [(0, shape[k])]
+        if k >= added and source == axis:
+            continue
+        shape[k] = op.input_shape[k - added] if k >= added else 1
+        reached = []
+        if isinstance(op, Pad):
+            low, high, _ = op.paddings[k]
+            reached.append(ex.substitute(cells, {axis: axis + low}))
+            spans = [(0, low), (low + shape[k], high)]
+        for start, count in spans:
+            there, origin = ex.substitute_all([cells, source], {axis: start + hidden})
+            lands = ex.all_of([there, ex.eq(origin, axis)]) if k >= added else there
+            reached.append(exists(lands, cells_of(tuple(shape), given), Domain((hidden,), (count,))))
+        cells = ex.any_of(reached)
+    return ex.substitute(cells, at([*[0] * added, *axes(len(op.input_shape))]))
 
 
 def merged(assumptions: Iterable[Assumption | None], given: Expr = TRUE) -> tuple[Assumption, ...]:

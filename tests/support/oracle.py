@@ -4,6 +4,7 @@ A call is `(name, *arguments)`. A tensor holds tokens: the flat index of an inpu
 """
 
 import ast
+import functools
 import itertools
 import operator
 
@@ -44,12 +45,17 @@ class Vacuous(Exception):
     """Promises that cannot hold."""
 
 
+@functools.lru_cache(4096)
+def _parsed(text):
+    return ast.parse(text, mode="eval").body
+
+
 def value_of(node, names, free=None):
-    """Interpret a syntax tree; `free` gives values to chosen subtrees, by their text."""
+    """Interpret a syntax tree; `free` gives values to chosen subtrees."""
     if isinstance(node, str):
-        node = ast.parse(node, mode="eval").body
-    if free and ast.dump(node) in free:
-        return free[ast.dump(node)]
+        node = _parsed(node)
+    if free and node in free:
+        return free[node]
     inner = lambda child: value_of(child, names, free)
     match node:
         case ast.Constant():
@@ -71,6 +77,12 @@ def _names_in(node):
     return {n.id for n in ast.walk(node) if isinstance(n, ast.Name)}
 
 
+def _names_outside(node, skipped):
+    if node in skipped or isinstance(node, ast.Name):
+        return set() if node in skipped else {node.id}
+    return set().union(*(_names_outside(child, skipped) for child in ast.iter_child_nodes(node)))
+
+
 def _outermost_remainders(node, params):
     if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod) and _names_in(node) & params:
         return [node]
@@ -79,8 +91,13 @@ def _outermost_remainders(node, params):
 
 def enumerate_map(text, shape, sizes=None):
     """The physical shape of a map, and the physical index of every logical index."""
-    tree = ast.parse(text, mode="eval").body
-    params, sizes = [arg.arg for arg in tree.args.args], sizes or {}
+    return _enumerate_map(text, tuple(shape), tuple((sizes or {}).items()))
+
+
+@functools.lru_cache(64)
+def _enumerate_map(text, shape, sizes):
+    tree = _parsed(text)
+    params, sizes = [arg.arg for arg in tree.args.args], dict(sizes)
     points = {i: {**sizes, **dict(zip(params, i, strict=True))} for i in np.ndindex(*shape)}
     table = {i: tuple(value_of(o, p) for o in tree.body.elts) for i, p in points.items()}
     if len(set(table.values())) < len(table) or any(x < 0 for i in table.values() for x in i):
@@ -89,10 +106,13 @@ def enumerate_map(text, shape, sizes=None):
     for output in tree.body.elts:
         remainders = _outermost_remainders(output, set(params))
         moduli = {ast.dump(node): value_of(node.right, sizes) for node in remainders}
-        used = sorted(_names_in(output) & set(params))
-        distinct = {tuple(p[name] for name in used): p for p in points.values()}.values()
+        used = sorted(_names_outside(output, remainders) & set(params))
+        # An empty axis ends at -1, which continues the shape of a rising map down to size 0.
+        spans = [range(shape[params.index(name)]) or [-1] for name in used]
+        distinct = [{**sizes, **dict(zip(used, v, strict=True))} for v in itertools.product(*spans)]
         choices = itertools.product(*map(range, moduli.values()))
         frees = [dict(zip(moduli, choice, strict=True)) for choice in choices]
+        frees = [{node: free[ast.dump(node)] for node in remainders} for free in frees]
         physical.append(1 + max(value_of(output, p, free) for p in distinct for free in frees))
     return tuple(physical), table
 

@@ -58,6 +58,8 @@ class Slice(Op):
         return [(entry, 1 if entry is None else next(extents)) for entry in self.key]
 
     def _conditions(self) -> Iterator[tuple[Expr, str]]:
+        if sum(entry is not None for entry in self.key) != len(self.input_shape):
+            yield ex.FALSE, "the key must have one entry for each axis"
         for entry, n in self._entries():
             if isinstance(entry, int | Expr):
                 yield ex.within(entry, -n, n), f"index {entry} is out of range on an axis of {n}"

@@ -96,8 +96,8 @@ class Flip(Permutation):
     name = "flip"
 
     def _conditions(self) -> Iterator[tuple[Expr, str]]:
-        if len(set(self.axis)) < len(self.axis):
-            yield FALSE, f"{self.axis} repeats an axis"
+        if len(set(self.axis) & set(range(len(self.input_shape)))) < len(self.axis):
+            yield FALSE, f"{self.axis} must name axes of the tensor, each at most once"
 
     def _shape(self) -> Shape:
         return self.input_shape
@@ -118,6 +118,10 @@ class Roll(Permutation):
     axis: tuple[int, ...] | None
 
     name = "roll"
+
+    def _conditions(self) -> Iterator[tuple[Expr, str]]:
+        if max(self.axis or (), default=-1) >= len(self.input_shape):
+            yield FALSE, f"{self.axis} must name axes of the tensor"
 
     def _shape(self) -> Shape:
         return self.input_shape
