@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test lint bench bench-proofs
 
 setup: $(READY)
 
@@ -26,3 +26,6 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.kernels
+
+bench-proofs: $(READY)
+	$(BIN)/python -m benchmarks.proofs

@@ -5,4 +5,12 @@ from layoutir.simplify.minimizer import minimize
 from layoutir.simplify.prover import prove_equivalent, prove_identity
 from layoutir.simplify.verdict import Counterexample, Verdict
 
-__all__ = ["Counterexample", "Verdict", "fuse_transforms", "minimize", "prove_equivalent", "prove_identity", "split_transforms"]
+__all__ = [
+    "Counterexample",
+    "Verdict",
+    "fuse_transforms",
+    "minimize",
+    "prove_equivalent",
+    "prove_identity",
+    "split_transforms",
+]

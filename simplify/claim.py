@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from layoutir.arith import expr as ex
-from layoutir.arith.evaluate import Evaluator, evaluate
+from layoutir.arith.evaluate import evaluate
 from layoutir.arith.expr import Expr
 from layoutir.arith.search import Point
+from layoutir.caching import cached_property
 from layoutir.errors import LayoutError, UndecidedError
-from layoutir.ir.access import Cell, axes
+from layoutir.ir.access import Cell
 from layoutir.ir.chain import Chain
-from layoutir.ir.ops import Op
-from layoutir.ir.promises import Assumption
 from layoutir.ir.values import Value, undef
-from layoutir.simplify.comparison import trace
+from layoutir.simplify.ledger import Ledger, with_promises
+from layoutir.simplify.tracking import trace
 from layoutir.simplify.verdict import Counterexample
 
 
@@ -28,7 +28,7 @@ class Claim:
     when: Expr
     is_identity: bool
 
-    @property
+    @cached_property
     def sizes(self) -> tuple[Expr, ...]:
         return ex.variables(*self.left.sizes, *self.right.sizes, self.when)
 
@@ -44,7 +44,7 @@ class Claim:
         return ex.all_equal((*a.input_shape, *a.output_shape), (*b.input_shape, *b.output_shape))
 
     def replay(
-        self, point: Point, index: Sequence[int] | None, assumptions: Sequence[Assumption] = ()
+        self, point: Point, index: Sequence[int] | None, ledgers: Sequence[Ledger] = ()
     ) -> Counterexample | None:
         """The counterexample at these sizes and this cell, if the original ops bear it out."""
         values = {size: point.get(size, 1) for size in self.sizes}
@@ -69,7 +69,7 @@ class Claim:
         ):
             return None
         held = [trace(chain.ops, index, {}) for chain in (left, right)]
-        known = [with_promises(x, assumptions, values) for x in held]
+        known = [with_promises(x, ledgers, values) for x in held]
         if known[0] == known[1] or (self.is_identity and known[0] is undef):
             return None
         first, second = map(_describe, held, known)
@@ -82,46 +82,8 @@ class Claim:
         return Counterexample(sizes, tuple(index), text)
 
 
-def with_promises(
-    held: Cell | Value, assumptions: Sequence[Assumption], sizes: Mapping[Expr, int]
-) -> Cell | Value:
-    if isinstance(held, Cell):
-        point = {**sizes, **dict(zip(axes(len(held.index)), held.index, strict=True))}
-        for assumption in assumptions:
-            if evaluate(assumption.region.condition, point):
-                return assumption.value
-    return held
-
-
 def _describe(held: Cell | Value, known: Cell | Value) -> str:
     if not isinstance(held, Cell):
         return "an undefined value" if held is undef else f"the fill value {held}"
     name = f"input[{', '.join(map(str, held.index)) or '()'}]"
     return name if held == known else f"{name} (promised to be {known})"
-
-
-def index_of(point: Point, rank: int) -> tuple[int, ...]:
-    return tuple(point[axis] for axis in axes(rank))
-
-
-def carried_forward(point: Point, rank: int, run: Sequence[Op]) -> tuple[int, ...] | None:
-    """Where the cell of `point` lands after `run`; None if it is dropped or copied."""
-    index = index_of(point, rank)
-    sizes = {
-        size: point.get(size, 1)
-        for op in run
-        for size in ex.variables(*op.sizes(), *op.input_shape)
-    }
-    for op in run:
-        landing = op.destinations()
-        if landing is None:
-            return None
-        try:
-            here = {**sizes, **dict(zip(axes(len(index)), index, strict=True))}
-            kept, *moved = Evaluator([landing.paired, *landing.partner]).at(here)
-        except LayoutError:
-            return None
-        if not kept:
-            return None
-        index = tuple(moved)
-    return index

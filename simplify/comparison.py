@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from layoutir.arith import expr as ex
@@ -12,20 +12,11 @@ from layoutir.arith.domain import Domain
 from layoutir.arith.expr import FALSE, TRUE, Expr
 from layoutir.arith.search import Budget, Outcome, find_in_forms
 from layoutir.arith.sizes import Shape
-from layoutir.ir.access import Access, Cell, Read, at, cells_of
+from layoutir.ir.access import Access, Read, at, cells_of
 from layoutir.ir.normal_access import normalise
 from layoutir.ir.ops import Op
 from layoutir.ir.promises import Assumption
 from layoutir.ir.values import Value, undef
-
-
-def trace(ops: Sequence[Op], index: Sequence[int], sizes: Mapping[Expr, int]) -> Cell | Value:
-    """What one output cell holds, following it back op by op in Python integers."""
-    held: Cell | Value = Cell(tuple(index))
-    for op in reversed(ops):
-        if isinstance(held, Cell):
-            held = op.access.value_at(held.index, sizes)
-    return held
 
 
 def composed(shape: Shape, ops: Sequence[Op]) -> Access:
@@ -64,10 +55,12 @@ class Comparison:
         return self._differs(composed(self.shape, self.left), composed(self.shape, self.right))
 
     def in_normal_form(self) -> Expr:
-        left, right = (
-            normalise(self.shape, [op.access for op in ops], self.given)
-            for ops in (self.left, self.right)
-        )
+        left = normalise(self.shape, [op.access for op in self.left], self.given)
+        if not (left.fills or self.right) and left.index == tuple(
+            left.scope.forms(self.domain.axes)
+        ):
+            return FALSE
+        right = normalise(self.shape, [op.access for op in self.right], self.given)
         agree: Sequence[bool] = ()
         if left.index is not None and right.index is not None:
             others = left.scope.forms([x.to_expr() for x in right.index])

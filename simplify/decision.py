@@ -50,14 +50,24 @@ class Decision:
         for chain in (claim.left, claim.right):
             refuse_impossible(chain.requirement, "the chain's requirements", budget)
         given = ex.all_of([claim.when, claim.requirement])
-        left, right = (Reduction.of(chain, given, budget) for chain in (claim.left, claim.right))
-        left.refuse_broken_promises()
-        right.refuse_broken_promises()
+        left, right = (
+            Reduction.of(chain, given, budget, False) for chain in (claim.left, claim.right)
+        )
+        left.ledger.refuse_broken_promises()
+        right.ledger.refuse_broken_promises()
         self.assumptions = left.assumptions
         failure = self._on_sizes(claim.requirement, claim.when, "every op is valid")
         failure = failure or self._on_sizes(claim.shapes_agree, given, "the shapes agree")
         if failure is not None:
             return failure
+        if left.ledger.put_off or right.ledger.put_off:
+            with suppress(UndecidedError):
+                failure = Residue(claim, left, right, (), given, budget).quick_counterexample()
+            if failure is not None:
+                return failure
+            for ledger in (left.ledger, right.ledger):
+                ledger.settle()
+                ledger.refuse_broken_promises()
         self.assumptions = merged([*left.assumptions, *right.assumptions], given)
         for conflict in disagreements(self.assumptions if right.assumptions else (), given):
             conflict.refuse(budget)

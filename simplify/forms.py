@@ -50,7 +50,7 @@ def split_transforms(chain: Chain) -> Chain:
 
 
 def fuse_transforms(chain: Chain) -> Chain:
-    """Fold the pads around each transform into it, and likewise the crops around an inverse."""
+    """Fold each run of pads and transforms into one transform, and likewise crops and inverses."""
     check_chain(chain, "fuse_transforms")
     rewriter, run = Rewriter.of(chain, DEFAULT_BUDGET), list[Op]()
     for op in chain.ops:
@@ -61,13 +61,15 @@ def fuse_transforms(chain: Chain) -> Chain:
 
 
 def _fused(pair: Sequence[Op], rewriter: Rewriter) -> list[Op] | None:
-    transforms = [op for op in pair if isinstance(op, ops.Transform | ops.InverseTransform)]
-    edges = [op for op in pair if isinstance(op, ops.Pad | ops.Crop)]
-    if transforms and edges:
-        guess = as_transform if isinstance(edges[0], ops.Pad) else as_inverse_transform
-        with suppress(LayoutError):
-            guesses = guess(Run(tuple(pair), rewriter.given))
-            return next((found for found in guesses if rewriter.proves(pair, found)), None)
+    for transform, edge, guess in (
+        (ops.Transform, ops.Pad, as_transform),
+        (ops.InverseTransform, ops.Crop, as_inverse_transform),
+    ):
+        kinds = {type(op) for op in pair}
+        if transform in kinds and kinds <= {transform, edge}:
+            with suppress(LayoutError):
+                guesses = guess(Run(tuple(pair), rewriter.given))
+                return next((found for found in guesses if rewriter.proves(pair, found)), None)
     return None
 
 
@@ -100,7 +102,9 @@ def _grids(op: ops.Transform, given: Expr) -> Iterator[Grid]:
             for x in scope.forms(op.placement.logical.partner):
                 step, low = x.content() or 1, x.const if min(x.terms.values(), default=1) > 0 else 0
                 low = low or x.const % step
-                grid.append((low, step, extent_of(scope.div(x - low, scope.form(step)).to_expr(), domain)))
+                grid.append(
+                    (low, step, extent_of(scope.div(x - low, scope.form(step)).to_expr(), domain))
+                )
             yield grid
 
 
@@ -108,7 +112,9 @@ def _split_on(op: ops.Transform, grid: Grid, given: Expr) -> list[Op]:
     middle = tuple(count for _, _, count in grid)
     place = [low + step * i for i, (low, step, _) in zip(axes(len(grid)), grid, strict=True)]
     back = ex.substitute_all(op.placement.physical.partner, at(place))
-    reach = [[extrema.maximum(x, cells_of(middle, given)) for x in (-index, index)] for index in back]
+    reach = [
+        [extrema.maximum(x, cells_of(middle, given)) for x in (-index, index)] for index in back
+    ]
     before = tuple(
         (tidy_size(below), tidy_size(top + 1 - n), 0)
         for (below, top), n in zip(reach, op.input_shape, strict=True)
@@ -117,7 +123,10 @@ def _split_on(op: ops.Transform, grid: Grid, given: Expr) -> list[Op]:
         (low, tidy_size(n - low - (count - 1) * step - 1), step - 1)
         for (low, step, count), n in zip(grid, op.output_shape, strict=True)
     )
-    first, last = ops.Pad(op.input_shape, before, op.pad_value), ops.Pad(middle, after, op.pad_value)
+    first, last = (
+        ops.Pad(op.input_shape, before, op.pad_value),
+        ops.Pad(middle, after, op.pad_value),
+    )
     shifted = [i - low for i, (low, _, _) in zip(axes(len(before)), before, strict=True)]
     moved = ex.substitute_all(op.placement.logical.partner, at(shifted))
     outputs = [(x - low) // step for x, (low, step, _) in zip(moved, grid, strict=True)]

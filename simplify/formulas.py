@@ -14,11 +14,11 @@ from functools import reduce
 
 from layoutir.arith import expr as ex
 from layoutir.arith.conditions import ALWAYS, normal_test
-from layoutir.arith.normal import Scope
-from layoutir.arith.sizes import divisors_are_valid
 from layoutir.arith.evaluate import evaluate
-from layoutir.arith.expr import Expr
+from layoutir.arith.expr import Expr, IntLike
+from layoutir.arith.normal import Scope
 from layoutir.arith.search import Point
+from layoutir.arith.sizes import divisors_are_valid
 from layoutir.errors import LayoutError
 
 Example = tuple[Point, bool]
@@ -28,7 +28,9 @@ _WIDEST_CLAUSE = 3
 _MOST_COMBINATIONS = 60_000
 
 
-def plain_conditions(sizes: Sequence[Expr], sources: Iterable[Expr], examples: Sequence[Example]) -> list[Expr]:
+def plain_conditions(
+    sizes: Sequence[Expr], sources: Iterable[Expr], examples: Sequence[Example]
+) -> list[Expr]:
     """What people write about sizes, plainest first, with the divisors that `sources` use."""
     nodes = list(ex.walk(*sources))
     on_sizes = {id(n) for n in nodes if n.op == "size"}
@@ -50,7 +52,8 @@ def plain_conditions(sizes: Sequence[Expr], sources: Iterable[Expr], examples: S
         found += [ex.compare(op, size, n) for op in ("==", "<=", ">=") for n in edges]
         found += [ex.eq(size % d, n % d) for d in dict.fromkeys(numbers) for n in edges]
     moduli = [d for d in divisors if d.op != "const"]
-    found += [ex.eq(n % d, 0) for d in moduli for n in (1, 2, 3, 4, *(2 * size for size in sizes))]
+    small: list[IntLike] = [1, 2, 3, 4, *(2 * size for size in sizes)]
+    found += [ex.eq(n % d, 0) for d in moduli for n in small]
     found += [ex.eq(node.args[0] % node.args[1], 0) for node in divisions if id(node) in on_sizes]
     # A formula is read by Python too, so it must never divide by 0.
     scope = Scope()
@@ -87,7 +90,7 @@ def fit(conditions: Sequence[Expr], examples: Sequence[Example]) -> Expr | None:
                 clauses.setdefault(mask, parts)
         if reduce(operator.and_, clauses, admitted) == good:
             break
-    chosen = []
+    chosen: list[Expr] = []
     while admitted != good and clauses and len(chosen) < _MOST_CLAUSES:
         best = max(clauses, key=lambda mask: (admitted & ~mask).bit_count() / len(clauses[mask]))
         chosen.append(ex.any_of(by_mask[part] for part in clauses[best]))

@@ -9,11 +9,13 @@ from dataclasses import dataclass, replace
 from layoutir.arith.expr import TRUE, Expr
 from layoutir.arith.search import Budget, Point, find, probes
 from layoutir.errors import LayoutError, UndecidedError
+from layoutir.ir.access import cells_of
 from layoutir.ir.chain import Chain
 from layoutir.ir.ops import Op
 from layoutir.ir.promises import Assumption
-from layoutir.simplify.claim import Claim, carried_forward, index_of
-from layoutir.simplify.comparison import Comparison, trace
+from layoutir.simplify.claim import Claim
+from layoutir.simplify.comparison import Comparison
+from layoutir.simplify.tracking import Index, carried_forward, index_of, trace
 from layoutir.simplify.verdict import Counterexample, Step
 from layoutir.simplify.windows import Reduction, describe, has_undef
 
@@ -37,10 +39,11 @@ class Residue:
         runs = tuple(self.left.ops), tuple(self.right.ops)
         if runs[0] == runs[1]:
             return [] if self.claim.is_identity else [Step("the same ops are left on both sides")]
-        whole = Comparison(self.left.shape, *runs, self.assumptions, self.given, self.claim.is_identity)
-        for point, index in self._suspects(whole):
-            if failure := self._replay(point, index):
-                return failure
+        if failure := self.quick_counterexample():
+            return failure
+        whole = Comparison(
+            self.left.shape, *runs, self.assumptions, self.given, self.claim.is_identity
+        )
         middle, suffix = _without_common_ends(whole)
         for comparison, after in dict.fromkeys([(middle, suffix), (whole, ())]):
             finding = (
@@ -53,23 +56,40 @@ class Residue:
         count = len(whole.left) + len(whole.right)
         raise UndecidedError(f"{count} ops did not cancel, and the solver's budget ran out on them")
 
-    def _replay(self, point: Point, index: tuple[int, ...] | None) -> Counterexample | None:
-        return None if index is None else self.claim.replay(point, index, self.assumptions)
+    def quick_counterexample(self) -> Counterexample | None:
+        return next(filter(None, (self._replay(*suspect) for suspect in self._suspects())), None)
 
-    def _suspects(self, whole: Comparison) -> Iterator[tuple[Point, tuple[int, ...] | None]]:
+    def _replay(self, point: Point, index: Index | None) -> Counterexample | None:
+        ledgers = (self.left.ledger, self.right.ledger)
+        return None if index is None else self.claim.replay(point, index, ledgers)
+
+    def _suspects(self) -> Iterator[tuple[Point, Index | None]]:
         """Output cells worth a replay: samples that differ, and where local faults end up."""
-        for point in probes(whole.domain, self.claim.sizes, _PROBES):
-            index = index_of(point, len(whole.domain.axes))
-            if trace(whole.left, index, point) != trace(whole.right, index, point):
+        cells = cells_of(self.claim.left.output_shape, self.given)
+        for point in probes(cells, self.claim.sizes, _PROBES):
+            index = index_of(point, len(cells.axes))
+            if trace(self.left.ops, index, point) != trace(self.right.ops, index, point):
                 yield point, index
-        yield from _faults(self.left, self.claim.left.ops)
-        yield from _faults(self.right, self.claim.right.ops)
+        yield from self._faults(self.left, self.claim.left.ops)
+        yield from self._faults(self.right, self.claim.right.ops)
 
-    def _compare(self, comparison: Comparison, after: Sequence[Op], budget: Budget) -> Finding | None:
+    def _faults(
+        self, reduction: Reduction, run: Sequence[Op]
+    ) -> Iterator[tuple[Point, Index | None]]:
+        """Follow the cell at which each window only just failed to the end of `run`."""
+        for number, point in reduction.near_misses[-_NEAR_MISSES:]:
+            yield point, self._carried(point, len(run[number].output_shape), run[number + 1 :])
+
+    def _carried(self, point: Point, rank: int, run: Sequence[Op]) -> Index | None:
+        return carried_forward({**dict.fromkeys(self.claim.sizes, 1), **point}, rank, run)
+
+    def _compare(
+        self, comparison: Comparison, after: Sequence[Op], budget: Budget
+    ) -> Finding | None:
         outcome = comparison.decide(budget)
         if outcome.point is not None:
             rank = len(comparison.domain.axes)
-            return self._replay(outcome.point, carried_forward(outcome.point, rank, after))
+            return self._replay(outcome.point, self._carried(outcome.point, rank, after))
         if not outcome.decided:
             return None
         text = "the chains agree on every cell"
@@ -90,21 +110,18 @@ class Residue:
             round_trip = start.extended(comparison.left).then(second.inverse())
             reduction = Reduction.of(round_trip, self.given, self.budget)
             if not (reduction.ops or reduction.assumptions) and all(
-                find(c.condition, c.domain, self.budget).is_empty for c in reduction.conflicts
+                find(c.condition, c.domain, self.budget).is_empty
+                for c in reduction.ledger.conflicts
             ):
                 prefix = "in the first chain followed by the inverse of the second"
-                padding = Step.resting_on(comparison, "so they agree on the data, and they pad alike")
+                padding = Step.resting_on(
+                    comparison, "so they agree on the data, and they pad alike"
+                )
                 return [*(step.reworded(f"{prefix}, {step}") for step in reduction.steps), padding]
-            for point, index in _faults(reduction, (*round_trip.ops, *second.ops, *after)):
+            for point, index in self._faults(reduction, (*round_trip.ops, *second.ops, *after)):
                 if failure := self._replay(point, index):
                     return failure
         return None
-
-
-def _faults(reduction: Reduction, run: Sequence[Op]) -> Iterator[tuple[Point, tuple[int, ...] | None]]:
-    """Follow the cell at which each window only just failed to the end of `run`."""
-    for number, point in reduction.near_misses[-_NEAR_MISSES:]:
-        yield point, carried_forward(point, len(run[number].output_shape), run[number + 1 :])
 
 
 def _keeps_and_defines_every_cell(op: Op) -> bool:

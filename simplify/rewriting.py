@@ -15,9 +15,10 @@ from layoutir.ir.chain import Chain
 from layoutir.ir.ops import Op
 from layoutir.ir.promises import Assumption, merged, promise_of, pull_back
 from layoutir.ir.values import undef
-from layoutir.simplify.claim import index_of, with_promises
-from layoutir.simplify.comparison import Comparison, trace
+from layoutir.simplify.comparison import Comparison
 from layoutir.simplify.consistency import refuse_impossible
+from layoutir.simplify.ledger import Ledger, with_promises
+from layoutir.simplify.tracking import index_of, trace
 from layoutir.simplify.windows import Reduction, local_assumptions, shapes_agree
 
 _PROBES = 6
@@ -35,7 +36,7 @@ class Rewriter:
     def of(cls, chain: Chain, budget: Budget, fills_undef: bool = False) -> Rewriter:
         refuse_impossible(chain.requirement, "the chain's requirements", budget)
         reduction = Reduction.of(chain, chain.requirement, budget)
-        reduction.refuse_broken_promises()
+        reduction.ledger.refuse_broken_promises()
         return cls(chain, reduction, budget, fills_undef)
 
     @property
@@ -53,7 +54,9 @@ class Rewriter:
         result = new[-1].output_shape if new else source
         if not shapes_agree(target, result, self.given, self.budget.glance()):
             return False
-        if not self._never(ex.negate(ex.all_of(op.requirement for op in new)), Domain(given=self.given)):
+        if not self._never(
+            ex.negate(ex.all_of(op.requirement for op in new)), Domain(given=self.given)
+        ):
             return False
         try:
             stated = self.reduction.assumptions if at_input else ()
@@ -61,10 +64,13 @@ class Rewriter:
         except LayoutError:
             return False
         comparison = Comparison(source, tuple(old), tuple(new), known, self.given, self.fills_undef)
-        sizes = comparison.domain.sizes(*source, *(size for op in (*old, *new) for size in op.sizes()))
+        sizes = comparison.domain.sizes(
+            *source, *(size for op in (*old, *new) for size in op.sizes)
+        )
+        ledgers = [Ledger(source, self.given, self.budget, known)]
         for point in probes(comparison.domain, sizes, _PROBES):
             index = index_of(point, len(target))
-            a, b = (with_promises(trace(run, index, point), known, point) for run in (old, new))
+            a, b = (with_promises(trace(run, index, point), ledgers, point) for run in (old, new))
             if a != b and a is not undef:
                 return False
         return comparison.decide(self.budget if thorough else self.budget.glance()).is_empty
@@ -99,7 +105,8 @@ class Rewriter:
                 break
             pulled = pull_back(promise, before, self.given, fills)
             if (self._implies(assumptions, pulled) if pulled else op.promise) and all(
-                fill.result == value or self._never(fill.guard, cells_of(by.output_shape, self.given))
+                fill.result == value
+                or self._never(fill.guard, cells_of(by.output_shape, self.given))
                 for by, fill in fills
             ):
                 return op.promising(value)

@@ -64,7 +64,9 @@ class _Search:
         else:
             self._collect_failures()
             projected = self._projected()
-        examples = [(point, self._holds_at(point)) for point in self._first_sizes(_DECIDED_EXAMPLES)]
+        examples = [
+            (point, self._holds_at(point)) for point in self._first_sizes(_DECIDED_EXAMPLES)
+        ]
         if projected is None:
             return self._fitted(examples, [], self._disproof)
         # A map's requirement may be stricter than need be, and then no formula here is exact.
@@ -91,7 +93,11 @@ class _Search:
         assumed = merged([*left.assumptions, *right.assumptions], given)
         runs = tuple(left.ops), tuple(right.ops)
         comparison = Comparison(left.shape, *runs, assumed, given, claim.is_identity)
-        conflicts = [*left.conflicts, *right.conflicts, *disagreements(assumed, given)]
+        conflicts = [
+            *left.ledger.conflicts,
+            *right.ledger.conflicts,
+            *disagreements(assumed, given),
+        ]
         self._failures = [(comparison.in_normal_form(), comparison.domain)]
         for conflict in conflicts:
             if not find(conflict.condition, conflict.domain, self._budget).is_empty:
@@ -112,7 +118,9 @@ class _Search:
         return min(forms, key=lambda form: len(str(form)))
 
     def _first_sizes(self, count: int) -> Iterator[Point]:
-        return itertools.islice(small_sizes(self._claim.sizes), count if self._claim.sizes[1:] else 12)
+        return itertools.islice(
+            small_sizes(self._claim.sizes), count if self._claim.sizes[1:] else 12
+        )
 
     def _spread_sizes(self) -> Iterator[Point]:
         rng = random.Random(0)
@@ -123,13 +131,19 @@ class _Search:
         outcome = find(condition, Domain(), self._budget)
         if not outcome.decided:
             raise UndecidedError("the solver's budget ran out")
-        return None if outcome.point is None else {s: outcome.point.get(s, 1) for s in self._claim.sizes}
+        return (
+            None
+            if outcome.point is None
+            else {s: outcome.point.get(s, 1) for s in self._claim.sizes}
+        )
 
     def _holds_at(self, point: Point) -> bool:
         """Decide the claim at constant sizes."""
         claim = self._claim
         try:
-            fixed = replace(claim, left=claim.left.with_sizes(point), right=claim.right.with_sizes(point))
+            fixed = replace(
+                claim, left=claim.left.with_sizes(point), right=claim.right.with_sizes(point)
+            )
             decision = Decision.of(fixed, self._budget)
         except UndecidedError:
             raise
@@ -140,7 +154,10 @@ class _Search:
         return decision.is_proved
 
     def _fitted(
-        self, examples: list[Example], sources: list[Expr], disproof: Callable[[Expr], Example | None]
+        self,
+        examples: list[Example],
+        sources: list[Expr],
+        disproof: Callable[[Expr], Example | None],
     ) -> Expr | None:
         sources = [self._valid, *sources, *(bad for bad, _ in self._failures)]
         for op in (*self._claim.left.ops, *self._claim.right.ops):
@@ -179,7 +196,9 @@ class _Search:
 
 
 def _at_sizes(cells: Domain, point: Point) -> Domain:
-    return Domain(cells.axes, tuple(evaluate(ex.as_expr(extent), point) for extent in cells.extents))
+    return Domain(
+        cells.axes, tuple(evaluate(ex.as_expr(extent), point) for extent in cells.extents)
+    )
 
 
 def _generalised(cell: list[int], cells: Domain, point: Point) -> list[tuple[IntLike, ...]]:

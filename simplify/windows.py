@@ -7,26 +7,29 @@ innermost pair of a chain and its way back is easy, and its removal exposes the 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from layoutir.arith import expr as ex
 from layoutir.arith.domain import Domain
 from layoutir.arith.expr import TRUE, Expr
 from layoutir.arith.search import Budget, Point, find, probes
 from layoutir.arith.sizes import Shape, same_shape
-from layoutir.errors import LayoutError, UndecidedError
+from layoutir.caching import cached_property
+from layoutir.errors import UndecidedError
 from layoutir.ir import ops
-from layoutir.ir.access import Case, Cell, axes, cells_of
+from layoutir.ir.access import Cell, cells_of
 from layoutir.ir.chain import Chain
 from layoutir.ir.ops import Op
 from layoutir.ir.promises import Assumption, merged, promise_of, pull_back
 from layoutir.ir.values import undef
 from layoutir.simplify.comparison import Comparison
-from layoutir.simplify.consistency import Conflict, disagreements
+from layoutir.simplify.ledger import Ledger
+from layoutir.simplify.pairs import PLAIN_PAIRS
+from layoutir.simplify.tracking import Index, carried_forward, index_of, point_at, trace
 from layoutir.simplify.verdict import Step
 
 MAX_WINDOW = 16
-_PROBES = 8
+_PROBES = 5
 
 _CASE_NAMES = {
     (ops.Transform, ops.Transform): "two transforms that compose to the identity",
@@ -66,139 +69,138 @@ def describe(numbers: Sequence[int], run: Sequence[Op]) -> str:
 
 @dataclass
 class Reduction:
-    """What is left of a chain, equal to it on every input that meets `assumptions`."""
+    """What is left of a chain, equal to it on every input that keeps the `ledger`'s promises."""
 
-    shape: Shape
-    given: Expr
-    budget: Budget
+    ledger: Ledger
     ops: list[Op] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
     """The place of each remaining op in the original chain."""
-    assumptions: tuple[Assumption, ...] = ()
-    conflicts: list[Conflict] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     near_misses: list[tuple[int, Point]] = field(default_factory=list)
     """Cells of the result of an op at which a window ending there only just fails to cancel."""
+    _faulty: list[Index] = field(default_factory=list)
+    """Where the latest of those cells are now, so that wider windows fail without a solver."""
 
     @classmethod
-    def of(cls, chain: Chain, given: Expr, budget: Budget) -> Reduction:
-        reduction, number = cls(chain.input_shape, given, budget), 0
+    def of(cls, chain: Chain, given: Expr, budget: Budget, settled: bool = True) -> Reduction:
+        reduction, number = cls(Ledger(chain.input_shape, given, budget)), 0
         for step in chain.steps:
             promise = promise_of(step)
             if promise is not None:
                 name = f"op {number + 1} ({step.name})" if isinstance(step, Op) else "an assumption"
-                reduction._take_promise(promise, name)
+                reduction.ledger.enter(promise, reduction.ops, name)
             if isinstance(step, Op):
                 reduction._push(step, number, fills_undef=False)
                 number += 1
+        if settled:
+            reduction.ledger.settle()
         return reduction
+
+    @property
+    def shape(self) -> Shape:
+        return self.ledger.shape
+
+    @property
+    def assumptions(self) -> tuple[Assumption, ...]:
+        return self.ledger.assumptions
 
     def with_undef_filled(self) -> Reduction:
         """Also cancel windows that differ from the identity only where they are undefined."""
         if not has_undef(self.ops):
             return self
-        filled = replace(self, ops=[], numbers=[], steps=list(self.steps), near_misses=[])
+        filled = Reduction(self.ledger, steps=list(self.steps))
         for op, number in zip(self.ops, self.numbers, strict=True):
             filled._push(op, number, fills_undef=True)
         return filled if len(filled.ops) < len(self.ops) else self
 
-    def refuse_broken_promises(self) -> None:
-        for conflict in (*self.conflicts, *disagreements(self.assumptions, self.given)):
-            conflict.refuse(self.budget)
-
-    def _take_promise(self, promise: Assumption, name: str) -> None:
-        fills: list[tuple[Op, Case]] = []
-        pulled = pull_back(promise, self.ops, self.given, fills)
-        for op, fill in fills:
-            if fill.result != promise.value:
-                complaint = (
-                    f"{name} promises {promise.value}, but an earlier {op.name} "
-                    f"puts {fill.result} there, in its cell {{cell}}"
-                )
-                domain = cells_of(op.output_shape, self.given)
-                self.conflicts.append(Conflict(fill.guard, domain, complaint))
-        cells, budget = cells_of(self.shape, self.given), self.budget.glance()
-        if pulled is not None and not find(pulled.region.condition, cells, budget).is_empty:
-            self.assumptions = merged([*self.assumptions, pulled], self.given)
-
     def _push(self, op: Op, number: int, fills_undef: bool) -> None:
         self.ops.append(op)
         self.numbers.append(number)
-        for start in self._plausible_starts(fills_undef):
-            step = self._cancellation(start, fills_undef)
-            if step is not None:
-                self.steps.append(step)
+        moved = (carried_forward(point_at(cell, {}), len(cell), [op]) for cell in self._faulty)
+        self._faulty = [cell for cell in moved if cell is not None]
+        plain = len(self.ops) > 1 and any(undoes(*self.ops[-2:]) for undoes in PLAIN_PAIRS)
+        for start in [len(self.ops) - 2] if plain else self._plausible_starts(fills_undef):
+            window = _Window(tuple(self.ops[start:]), self.ledger, start == 0, fills_undef)
+            method = "the second undoes the first" if plain else self._method_for(window)
+            if method is not None:
+                text = f"{window.describe(self.numbers[start:])} [{method}]"
+                self.steps.append(Step.resting_on(window, text))
                 del self.ops[start:], self.numbers[start:]
                 return
 
     def _plausible_starts(self, fills_undef: bool) -> Iterator[int]:
         """Windows, shortest first, that keep the shape and bring a few sample cells back."""
-        shape = self.ops[-1].output_shape
+        shape, given = self.ops[-1].output_shape, self.ledger.given
         starts = [
             start
             for start in range(max(len(self.ops) - MAX_WINDOW, 0), len(self.ops))
-            if len(self.ops[start].input_shape) == len(shape)
-            and ex.all_equal(self.ops[start].input_shape, shape) != ex.FALSE
+            if _may_agree(self.ops[start].input_shape, shape)
         ]
         if not starts:
             return
-        domain = cells_of(shape, self.given)
-        sizes = domain.sizes(
-            *(x for op in self.ops[starts[0] :] for x in (*op.sizes(), *op.input_shape))
-        )
-        points = list(probes(domain, sizes, _PROBES))[-_PROBES:]
-        homes = [Cell(tuple(point[axis] for axis in axes(len(shape)))) for point in points]
-        held: list[Cell | object] = list(homes)
+        domain, run = cells_of(shape, given), self.ops[starts[0] :]
+        sizes = domain.sizes(*(x for op in run for x in (*op.sizes, *op.input_shape)))
+        samples = list(probes(domain, sizes, _PROBES))[::-1][:_PROBES]
         excused: set[object] = {undef} if fills_undef else set()
         for start in range(len(self.ops) - 1, starts[0] - 1, -1):
-            op = self.ops[start]
-            try:
-                held = [
-                    op.access.value_at(x.index, point) if isinstance(x, Cell) else x
-                    for x, point in zip(held, points, strict=True)
-                ]
-            except LayoutError:
-                return
-            excused |= {op.promise, *(a.value for a in self.assumptions if start == 0)}
-            if (
-                start in starts
-                and all(x == home or x in excused for x, home in zip(held, homes, strict=True))
-                and shapes_agree(op.input_shape, shape, self.given, self.budget.glance())
-            ):
-                yield start
+            excused |= {self.ops[start].promise, *(a.value for a in self.assumptions if start == 0)}
+            if start not in starts:
+                continue
+            window = self.ops[start:]
+            for point in (*(point_at(cell, {}) for cell in self._faulty), *samples):
+                index = index_of(point, len(shape))
+                held = trace(window, index, point)
+                if held != Cell(index) and held not in excused:
+                    break
+            else:
+                if shapes_agree(window[0].input_shape, shape, given, self.ledger.budget.glance()):
+                    yield start
 
-    def _cancellation(self, start: int, fills_undef: bool) -> Step | None:
-        run = tuple(self.ops[start:])
+    def _method_for(self, window: _Window) -> str | None:
+        """How the window was shown to be the identity, if it was."""
         try:
-            known = [*local_assumptions(run, self.given), *(self.assumptions if start == 0 else ())]
+            outcome = window.comparison.decide(self.ledger.budget.glance())
         except UndecidedError:
             return None
-        assumed = merged(known, self.given)
-        comparison = Comparison(run[0].input_shape, run, (), assumed, self.given, fills_undef)
-        method = "the same map both ways"
-        if not _undo_each_other(run):
-            outcome = comparison.decide(self.budget.glance())
-            if outcome.point is not None:
-                self.near_misses.append((self.numbers[-1], outcome.point))
-            if not outcome.is_empty:
-                return None
-            method = outcome.method
-        verb = "cancel" if len(run) > 1 else "changes nothing"
+        if outcome.point is not None:
+            self.near_misses.append((self.numbers[-1], outcome.point))
+            if not window.domain.sizes(*outcome.point):
+                cell = index_of(outcome.point, len(window.domain.axes))
+                self._faulty = [cell, *self._faulty][:_PROBES]
+        return outcome.method if outcome.is_empty else None
+
+
+def _may_agree(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(
+        x == y or not (isinstance(x, int) and isinstance(y, int)) for x, y in zip(a, b, strict=True)
+    )
+
+
+class _Window:
+    """A run that may be the identity, given its own promises."""
+
+    def __init__(
+        self, run: tuple[Op, ...], ledger: Ledger, at_input: bool, fills_undef: bool
+    ) -> None:
+        self._run, self._given, self._fills_undef = run, ledger.given, fills_undef
+        self._stated = ledger.assumptions if at_input else ()
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        run, given = self._run, self._given
+        assumed = merged([*local_assumptions(run, given), *self._stated], given)
+        return Comparison(run[0].input_shape, run, (), assumed, given, self._fills_undef)
+
+    @property
+    def domain(self) -> Domain:
+        return self.comparison.domain
+
+    def as_written(self) -> Expr:
+        return self.comparison.as_written()
+
+    def describe(self, numbers: Sequence[int]) -> str:
+        run = self._run
+        text = f"{describe(numbers, run)} {'cancel' if len(run) > 1 else 'changes nothing'}"
         case = _CASE_NAMES.get((type(run[0]), type(run[-1]))) if len(run) == 2 else None
-        text = f"{describe(self.numbers[start:], run)} {verb}{f': {case}' if case else ''}"
-        if fills_undef and has_undef(run):
-            text += ", but for undefined cells"
-        return Step.resting_on(comparison, f"{text} [{method}]")
-
-
-def _undo_each_other(run: Sequence[Op]) -> bool:
-    """A placement pairs cells one to one, so going both ways through one needs no search."""
-    match run:
-        case (ops.Transform() as out, ops.InverseTransform() as back):
-            return out.placement == back.placement
-        case (ops.InverseTransform() as back, ops.Transform() as out):
-            refills = back.promise is not None and back.promise == out.pad_value
-            return out.placement == back.placement and (
-                refills or out.placement.physical.paired == TRUE
-            )
-    return False
+        text += f": {case}" if case else ""
+        return text + (", but for undefined cells" if self._fills_undef and has_undef(run) else "")

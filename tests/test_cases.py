@@ -107,7 +107,7 @@ def test_an_inverse_beside_a_transform(a, b, n):
         packed = Chain((n,)).transform_layout(a, 0)
         assert bool(prove_identity(packed.inv_transform_layout(b, (n,), 0))) == agree
         if agree and pads:
-            with pytest.raises(lir.LayoutError, match="promises 1, but an earlier"):
+            with pytest.raises(lir.LayoutError, match="promises 1, but an earlier op puts 0"):
                 prove_identity(packed.inv_transform_layout(b, (n,), 1))
 
 

@@ -16,7 +16,9 @@ ROOT = Path(__file__).parent.parent
 BLOCKS = [
     pytest.param(language, code, id=f"{page.name}-{number}")
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    for number, (language, code) in enumerate(re.findall(r"```(python|lir)\n(.*?)```", page.read_text(), re.S))
+    for number, (language, code) in enumerate(
+        re.findall(r"```(python|lir)\n(.*?)```", page.read_text(), re.S)
+    )
 ]
 
 
@@ -32,7 +34,9 @@ def test_code_blocks(language, code, tmp_path):
 
 
 def test_docstrings():
-    modules = [importlib.import_module(m.name) for m in pkgutil.walk_packages(lir.__path__, "layoutir.")]
+    modules = [
+        importlib.import_module(m.name) for m in pkgutil.walk_packages(lir.__path__, "layoutir.")
+    ]
     results = [doctest.testmod(module) for module in modules]
     assert sum(r.attempted for r in results) > 10 and not any(r.failed for r in results)
 

@@ -27,7 +27,9 @@ def test_random_claims_at_every_small_size(seed):
 
 def windows(size, shift):
     image = Chain(("B", f"H * {size}", f"W * {size}", "C"))
-    rolled = image.roll((f"-{shift}", f"-{shift}"), (1, 2)).reshape(("B", "H", size, "W", size, "C"))
+    rolled = image.roll((f"-{shift}", f"-{shift}"), (1, 2)).reshape(
+        ("B", "H", size, "W", size, "C")
+    )
     parts = rolled.transpose(0, 1, 3, 2, 4, 5).reshape((-1, f"{size} * {size}", "C"))
     back = parts.reshape(("B", "H", "W", size, size, "C")).transpose(0, 1, 3, 2, 4, 5)
     return back.reshape(image.input_shape).roll((shift, shift), (1, 2))
@@ -36,17 +38,29 @@ def windows(size, shift):
 TRUE_CLAIMS = {
     "every eighth": Chain(("n",)).transform_layout(E, 0).inv_transform_layout(E, ("n",), 0),
     "symbolic tile": Chain(("n",)).transform_layout(TILE, 0).reshape((-1,)).crop([0], ["n"], 0),
-    "unpack, then pack": Chain(("ceildiv(n, t)", "t")).reshape((-1,)).crop([0], ["n"], 0).transform_layout(TILE, 0),
+    "unpack, then pack": Chain(("ceildiv(n, t)", "t"))
+    .reshape((-1,))
+    .crop([0], ["n"], 0)
+    .transform_layout(TILE, 0),
     "pad amounts": Chain(("n",)).pad([("p", "q")]).flip(0).crop(["q"], ["n"]).flip(0),
     "reshapes": Chain(("a", "b")).reshape(("a * b",)).reshape(("b", "a")).reshape(("a", "b")),
-    "three factors": Chain(("a", "b", "c")).reshape(("c", "a * b")).reshape(("b", "c", "a")).reshape(("a", "b", "c")),
-    "padded rows": Chain(("h", "w")).pad([(1, 1), (1, 1)]).reshape((-1,)).crop(["w + 3"], ["h * (w + 2)"]).reshape(("h", "w + 2"))[:, :"w"],
+    "three factors": Chain(("a", "b", "c"))
+    .reshape(("c", "a * b"))
+    .reshape(("b", "c", "a"))
+    .reshape(("a", "b", "c")),
+    "padded rows": Chain(("h", "w"))
+    .pad([(1, 1), (1, 1)])
+    .reshape((-1,))
+    .crop(["w + 3"], ["h * (w + 2)"])
+    .reshape(("h", "w + 2"))[:, :"w"],
     "shuffles": Chain(("a", "b")).transpose().reshape(("a * b",)).reshape(("b", "a")).transpose(),
     "rolls": Chain(("n",)).roll("s", 0).flip(0).roll("s", 0).flip(0),
     "windows": windows(7, 3),
     "symbolic windows": windows("w", "s"),
     "reflect": Chain(("n",)).pad([("p", 2)], mode="reflect").crop(["p"], ["n"]),
-    "swizzle": Chain(("r", 64)).transform_layout("lambda r, c: [r, c ^ (r % 8 * 8)]").transform_layout("lambda r, c: [r, (c // 8 ^ r % 8) * 8 + c % 8]"),
+    "swizzle": Chain(("r", 64))
+    .transform_layout("lambda r, c: [r, c ^ (r % 8 * 8)]")
+    .transform_layout("lambda r, c: [r, (c // 8 ^ r % 8) * 8 + c % 8]"),
 }
 
 
@@ -71,8 +85,18 @@ CONDITIONS = [
     (Chain(("n",)).crop([0], ["n - 1"]).pad([(0, 1)]), "False"),
     (Chain(("a", "b")).transpose().reshape(("a", "b")), "a == 1 or b == 1"),
     (Chain(("a", "b")).reshape(("a * b",)).reshape(("b", "a")), "a == b"),
-    (Chain(("N", "ceildiv(C, 16)", "H", "W", 16)).inv_transform_layout(blocked(16), NCHW).transform_layout(blocked(16), 0), "C % 16 == 0"),
-    (Chain(("h", "w")).crop([0, 0], ["h // 8 * 8", "w // 4 * 4"]).pad([(0, "h % 8"), (0, "w % 4")]), "h % 8 == 0 and w % 4 == 0"),
+    (
+        Chain(("N", "ceildiv(C, 16)", "H", "W", 16))
+        .inv_transform_layout(blocked(16), NCHW)
+        .transform_layout(blocked(16), 0),
+        "C % 16 == 0",
+    ),
+    (
+        Chain(("h", "w"))
+        .crop([0, 0], ["h // 8 * 8", "w // 4 * 4"])
+        .pad([(0, "h % 8"), (0, "w % 4")]),
+        "h % 8 == 0 and w % 4 == 0",
+    ),
 ]
 
 

@@ -22,11 +22,15 @@ def factors(x: Poly) -> tuple[Poly, ...]:
     import sympy
 
     terms = {tuple(atom.factors.count(a) for a in atoms): c for atom, c in x.terms.items()}
-    polynomial = sympy.Poly.from_dict({**terms, (0,) * len(atoms): x.const}, sympy.symbols(f"s:{len(atoms)}"))
+    polynomial = sympy.Poly.from_dict(
+        {**terms, (0,) * len(atoms): x.const}, sympy.symbols(f"s:{len(atoms)}")
+    )
     found = []
     for factor, _ in polynomial.factor_list()[1]:
         total = ZERO
         for powers, c in factor.terms():
-            total += monomial(a for a, n in zip(atoms, powers, strict=True) for _ in range(n)) * int(c)
+            total += monomial(
+                a for a, n in zip(atoms, powers, strict=True) for _ in range(n)
+            ) * int(c)
         found.append(total)
     return tuple(found)

@@ -105,7 +105,9 @@ def cannot_be_zero(scope: Scope, x: Poly) -> Test | None:
 def equation_in_lowest_terms(scope: Scope, x: Poly) -> Test | None:
     """g*y == 0 exactly if y == 0, for a constant or a factor in sizes that is never 0."""
     scale = constant(x.content() if x.terms[x.leading()] > 0 else -x.content())
-    in_sizes = () if x.varies else (f for f in factors(x) if scope.is_positive(f) or scope.is_positive(-f))
+    in_sizes = (
+        () if x.varies else (f for f in factors(x) if scope.is_positive(f) or scope.is_positive(-f))
+    )
     for g in (scale, *in_sizes):
         quotient = None if g == ONE else x.divided_by(g)
         if quotient is not None:
@@ -120,6 +122,17 @@ def quotient_equals_value(scope: Scope, x: Poly) -> Test | None:
     return _join("and", [at_least_zero(scope, x), at_least_zero(scope, -x)])
 
 
+def remainder_equals_value(scope: Scope, x: Poly) -> Test | None:
+    """y % d == r exactly if (y - r) % d == 0, where 0 <= r < d; used if that drops a constant."""
+    for atom, sign in x.sorted_terms():
+        if atom.op == "%" and abs(sign) == 1 and atom.args[0].const:
+            (y, d), value = atom.args, of_atom(atom) - x * sign
+            shifted = (y - value).split(d)[1]
+            if shifted == y - y.const and scope.is_below(value, d):
+                return is_zero(scope, scope.mod(shifted, d), ZERO)
+    return None
+
+
 def index_at_its_end(scope: Scope, x: Poly) -> Test | None:
     """i == c exactly if i <= c, where i is never below c; and likewise above."""
     if len(x.terms) == 1 and x.leading().op == "index" and 0 in scope.bounds(x):
@@ -130,7 +143,7 @@ def index_at_its_end(scope: Scope, x: Poly) -> Test | None:
 # Trusted code, like the table in `rules.py`. A rule rewrites the test `x op 0`, or gives None.
 TEST_RULES: dict[str, tuple[Callable[[Scope, Poly], Test | None], ...]] = {
     ">=": (sign_is_known, inequality_in_lowest_terms, quotient_against_bound),
-    "==": (cannot_be_zero, equation_in_lowest_terms, quotient_equals_value, index_at_its_end),
+    "==": (cannot_be_zero, equation_in_lowest_terms, quotient_equals_value, remainder_equals_value, index_at_its_end),
 }
 
 

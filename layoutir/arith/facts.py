@@ -59,6 +59,10 @@ class Facts:
         other._bounds, other._signs = self._bounds.copy(), self._signs.copy()
         return other
 
+    def declare(self, variable: Atom, interval: Interval) -> None:
+        """Give the range of a variable that nothing has used yet."""
+        self._atom_ranges[variable] = interval
+
     def learn(self, poly: Poly) -> None:
         """Record that `poly >= 0`."""
         if poly.is_const or self.bounds(poly)[0] >= 0:

@@ -41,10 +41,16 @@ class Scope(Facts):
 
     def learn_axes(self, axes: Mapping[Expr, IntLike]) -> None:
         for axis, extent in axes.items():
-            self.learn_index(po.variable(axis), self.form(extent))
+            if isinstance(extent, int):
+                self.declare(po.variable(axis).leading(), (0, extent - 1))
+            else:
+                self.learn_index(po.variable(axis), self.form(extent))
 
     def learn_index(self, index: Poly, extent: Poly) -> None:
         """Record that `0 <= index < extent`."""
+        low, high = self.bounds(index)
+        if extent.is_const and low >= 0 and high < extent.const:
+            return
         self.learn(index)
         self.learn(extent - index - 1)
         self.learn(extent - 1)
@@ -83,6 +89,8 @@ class Scope(Facts):
         """The normal forms of `roots`, with variables replaced as `bindings` says."""
         bound = {**self._definitions, **(bindings or {})}
         nodes = [ex.as_expr(root) for root in roots]
+        if all(node.op == "const" for node in nodes):
+            return [constant(node.leaf) for node in nodes]
         # A run of XORs is rewritten as a whole, at its last operator.
         mid_run = {id(n.args[0]) for n in ex.walk(*nodes) if n.op == "^" == n.args[0].op}
 

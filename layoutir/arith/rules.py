@@ -163,7 +163,11 @@ def remainder_of_near_multiples(scope: Scope, x: Poly, d: Poly) -> Poly | None:
 def remainder_absorbs_remainder(scope: Scope, x: Poly, d: Poly) -> Poly | None:
     """(c*(y % m) + z) % d == (c*y + z) % d, if d divides c*m."""
     for atom, c in _divisions(scope, x):
-        if atom.op == "%" and atom.varies == x.varies and (c * atom.args[1]).divided_by(d) is not None:
+        if (
+            atom.op == "%"
+            and atom.varies == x.varies
+            and (c * atom.args[1]).divided_by(d) is not None
+        ):
             return scope.mod(scope.tidy(x + c * (atom.args[0] - of_atom(atom))), d)
     return None
 

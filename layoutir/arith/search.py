@@ -97,7 +97,9 @@ def find_in_forms(forms: Sequence[Expr], domain: Domain, budget: Budget) -> Outc
     if sizes and budget.cells and not smt.is_linear(forms[0], *domain.extents):
         for values in itertools.islice(small_sizes(sizes), _SMALL_SIZES):
             with contextlib.suppress(LayoutError):
-                for point in filter(meets, hits(forms[0], domain, values, budget.cells // 16) or ()):
+                for point in filter(
+                    meets, hits(forms[0], domain, values, budget.cells // 16) or ()
+                ):
                     return Outcome(point)
     for text, effort in _attempts(forms, domain, budget):
         answer, point = z3_bridge.check(text, (*sizes, *domain.axes), effort)
@@ -112,17 +114,21 @@ def probes(domain: Domain, sizes: Sequence[Expr], count: int) -> Iterator[Point]
     """Up to `count` points of the domain: first, last, then random, at growing sizes."""
     rng = random.Random(0)
     shape_at = Evaluator([domain.given, *map(ex.as_expr, domain.extents)])
+    fixed = None if sizes else shape_at.at({})
     for attempt in range(count * (4 if sizes else 1)):
         choices = _SIZES_TO_PROBE[: 1 + attempt // 2]
         point = {size: rng.choice(choices) for size in sizes}
         try:
-            allowed, *extents = shape_at.at(point)
+            allowed, *extents = fixed or shape_at.at(point)
         except LayoutError:
             continue
         if allowed and all(extent > 0 for extent in extents):
             for axis, n in zip(domain.axes, extents, strict=True):
-                mixed = (0, n - 1, rng.randrange(n), rng.randrange(n), rng.randrange(n))
-                point[axis] = mixed[attempt] if attempt < 2 else rng.choice(mixed)
+                # Edges are where chains go wrong, so two draws in five land on one.
+                draw = attempt if attempt < 2 else int(5 * rng.random())
+                point[axis] = (
+                    (0, n - 1)[draw] if draw < 2 else rng.getrandbits(n.bit_length() + 8) % n
+                )
             yield point
 
 

@@ -24,8 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-v", "--verbose", action="store_true", help="print the argument for claims that hold, too"
     )
-    parser.add_argument("--recheck", action="store_true", help="have cvc5 confirm each step of each proof")
-    parser.add_argument("--budget", metavar="UNITS", type=int, help="z3's resource units for each question")
+    parser.add_argument(
+        "--recheck", action="store_true", help="have cvc5 confirm each step of each proof"
+    )
+    parser.add_argument(
+        "--budget", metavar="UNITS", type=int, help="z3's resource units for each question"
+    )
 
 
 def _files(paths: Sequence[str]) -> Iterator[Path]:

@@ -233,7 +233,7 @@ class Chain:
         """The symbolic sizes that the chain names."""
         roots = [*self.input_shape, self.stated_requirement]
         for step in self.steps:
-            roots += step.sizes() if isinstance(step, Op) else [step.region.condition]
+            roots += step.sizes if isinstance(step, Op) else [step.region.condition]
         return ex.variables(*roots, kind="size")
 
     def specialize(self, sizes: Mapping[Any, int]) -> Chain:

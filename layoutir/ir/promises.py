@@ -93,7 +93,9 @@ def _cells_read_by(op: Op, cells: Expr, given: Expr) -> Expr:
         for start, count in spans:
             there, origin = ex.substitute_all([cells, source], {axis: start + hidden})
             lands = ex.all_of([there, ex.eq(origin, axis)]) if k >= added else there
-            reached.append(exists(lands, cells_of(tuple(shape), given), Domain((hidden,), (count,))))
+            reached.append(
+                exists(lands, cells_of(tuple(shape), given), Domain((hidden,), (count,)))
+            )
         cells = ex.any_of(reached)
     return ex.substitute(cells, at([*[0] * added, *axes(len(op.input_shape))]))
 

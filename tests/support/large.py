@@ -1,4 +1,4 @@
-"""Seeded claims at real sizes. Nothing can list their cells, so each is true or false by its making."""
+"""Seeded claims at real sizes. Too large to list, each is true or false by its making."""
 
 import math
 
@@ -41,24 +41,53 @@ def _step(rng, shape):
     def at_axis(entry, other):
         return [entry if axis == k else other for axis in range(rank)]
 
-    kind = rng.choice("tile tile pad reshape reshape transpose transpose flip roll xor".split())
+    kind = rng.choice(
+        [
+            "tile",
+            "tile",
+            "pad",
+            "reshape",
+            "reshape",
+            "transpose",
+            "transpose",
+            "flip",
+            "roll",
+            "xor",
+        ]
+    )
     if kind == "tile" and rank < MOST_AXES:
         tiled, whole = mapped(f"{i} // {t}", f"{i} % {t}"), (*shape[:k], -1, *shape[k + 1 :])
         by_hand = [("reshape", whole), ("crop", [0] * rank, shape, 0)]
-        return ("transform_layout", tiled, 0), rng.choice([by_hand, [("inv_transform_layout", tiled, shape, 0)]])
+        return ("transform_layout", tiled, 0), rng.choice(
+            [by_hand, [("inv_transform_layout", tiled, shape, 0)]]
+        )
     if kind == "pad":
-        low, mode = rng.randint(0, 3), rng.choice(["constant", "constant", "edge", "reflect", "wrap"])
-        back = [("crop", at_axis(low, 0), shape), ("__getitem__", tuple(at_axis(slice(low, low + n), slice(None))))]
-        return ("pad", at_axis((low, rng.randint(1, 3)), (0, 0)), rng.randint(0, 1), mode), [rng.choice(back)]
+        low, mode = (
+            rng.randint(0, 3),
+            rng.choice(["constant", "constant", "edge", "reflect", "wrap"]),
+        )
+        back = [
+            ("crop", at_axis(low, 0), shape),
+            ("__getitem__", tuple(at_axis(slice(low, low + n), slice(None)))),
+        ]
+        return ("pad", at_axis((low, rng.randint(1, 3)), (0, 0)), rng.randint(0, 1), mode), [
+            rng.choice(back)
+        ]
     if kind == "reshape":
         stop = rng.randint(k + 1, min(k + 3, rank))
         count, room = math.prod(shape[k:stop]), min(3, MOST_AXES - rank + stop - k)
-        there, via = ((*shape[:k], *_refactored(rng, count, rng.randint(1, room)), *shape[stop:]) for _ in "ab")
+        there, via = (
+            (*shape[:k], *_refactored(rng, count, rng.randint(1, room)), *shape[stop:])
+            for _ in "ab"
+        )
         return ("reshape", there), [("reshape", via), ("reshape", shape)][rng.randint(0, 1) :]
     if kind == "transpose":
         order = rng.sample(range(rank), rank)
         as_map = f"lambda {', '.join(names[axis] for axis in order)}: [{', '.join(names)}]"
-        back = [("transpose", [order.index(axis) for axis in range(rank)]), ("transform_layout", as_map)]
+        back = [
+            ("transpose", [order.index(axis) for axis in range(rank)]),
+            ("transform_layout", as_map),
+        ]
         return ("transpose", order), [rng.choice(back)]
     if kind == "flip":
         return ("flip", k), [("transform_layout", mapped(f"{n - 1} - {i}"))]
@@ -114,8 +143,10 @@ def round_trip(rng, ops, is_true, shape=None):
 
 
 def shuffles(rng, is_true):
-    """Flat transposes multiply positions modulo N - 1, so they cancel if their rows multiply to N."""
-    parts = [rng.choice([2, 3, 4, 5, 6, 7, 9, 10, 12, 14, 15, 35]) for _ in range(rng.randint(2, 6))]
+    """Flat transposes multiply positions modulo N - 1, and cancel if their rows multiply to N."""
+    parts = [
+        rng.choice([2, 3, 4, 5, 6, 7, 9, 10, 12, 14, 15, 35]) for _ in range(rng.randint(2, 6))
+    ]
     count = math.prod(parts) * (1 if is_true else 11)
     chain = lir.Chain((count,))
     for rows in rng.sample(parts, len(parts)):

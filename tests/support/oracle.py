@@ -14,7 +14,7 @@ import layoutir as lir
 
 UNDEF = "undef"
 
-_OPERATORS = {
+OPERATORS = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -63,11 +63,11 @@ def value_of(node, names, free=None):
         case ast.Name():
             return names[node.id]
         case ast.UnaryOp():
-            return _OPERATORS[type(node.op)](inner(node.operand))
+            return OPERATORS[type(node.op)](inner(node.operand))
         case ast.BinOp():
-            return _OPERATORS[type(node.op)](inner(node.left), inner(node.right))
+            return OPERATORS[type(node.op)](inner(node.left), inner(node.right))
         case ast.Compare():
-            return _OPERATORS[type(node.ops[0])](inner(node.left), inner(node.comparators[0]))
+            return OPERATORS[type(node.ops[0])](inner(node.left), inner(node.comparators[0]))
         case ast.BoolOp():
             return (all if isinstance(node.op, ast.And) else any)(map(inner, node.values))
     return _FUNCTIONS[node.func.id](*map(inner, node.args))

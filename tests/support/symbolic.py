@@ -5,7 +5,6 @@ import itertools
 import layoutir as lir
 from tests.support import oracle
 
-LAST = []
 NAMES = "abcdefgh"
 
 
@@ -19,7 +18,8 @@ def _call(rng, shape, tiles):
         return [entry if k == axis else others(k) for k in range(rank)]
 
     def mapped(*outputs):
-        return f"lambda {', '.join(names)}: [{', '.join([*names[:axis], *outputs, *names[axis + 1 :]])}]"
+        body = ", ".join([*names[:axis], *outputs, *names[axis + 1 :]])
+        return f"lambda {', '.join(names)}: [{body}]"
 
     def reshaped(*extents):
         return ("reshape", (*shape[:axis], *extents, *shape[axis + 1 :]))
@@ -27,8 +27,13 @@ def _call(rng, shape, tiles):
     i, whole, none = names[axis], shape.__getitem__, lambda k: (0, 0)
     low, high = rng.choice([0, 1, t]), rng.choice([0, 2, t, f"-({n}) % {t}"])
     tiled = rng.choice([mapped(f"{i} // {t}", f"{i} % {t}"), mapped(f"{i} % {t}", f"{i} // {t}")])
-    other = rng.choice([tiled, tiled, mapped(f"({i} + 1) // {t}", f"({i} + 1) % {t}"), mapped(f"{i} % {t}")])
-    order, mode = rng.sample(range(rank), rank), rng.choice(["constant"] * 3 + ["edge", "wrap", "reflect"])
+    other = rng.choice(
+        [tiled, tiled, mapped(f"({i} + 1) // {t}", f"({i} + 1) % {t}"), mapped(f"{i} % {t}")]
+    )
+    order, mode = (
+        rng.sample(range(rank), rank),
+        rng.choice(["constant"] * 3 + ["edge", "wrap", "reflect"]),
+    )
     uncrop = ("crop", along(low, lambda k: 0), shape, promise if mode == "constant" else None)
     kept = rng.choice([f"({n}) // {t} * {t}", f"{n} - 1", f"min({n}, {t})"])
     options = [
@@ -37,7 +42,10 @@ def _call(rng, shape, tiles):
         (("transform_layout", tiled, value), [reshaped(-1)]),
         (("transform_layout", tiled, value), [reshaped(-1), ("crop", [0] * rank, shape, None)]),
         (reshaped(f"({n}) // {t}", t), [("reshape", shape)]),
-        (("crop", [0] * rank, along(kept, whole), promise), [("pad", along((0, f"{n} - ({kept})"), none), value)]),
+        (
+            ("crop", [0] * rank, along(kept, whole), promise),
+            [("pad", along((0, f"{n} - ({kept})"), none), value)],
+        ),
         (("transpose", order), [("transpose", [order.index(k) for k in range(rank)])]),
         (("transpose", order), [("reshape", shape)]),
         (("reshape", (-1,)), [("reshape", shape)]),
@@ -80,7 +88,10 @@ def check(shape, calls, largest):
     """Hold the verdict and `holds_if` against every size up to `largest`; say what was found."""
     chain = oracle.build(shape, calls)
     names = sorted(map(str, chain.sizes))
-    grid = [dict(zip(names, v, strict=True)) for v in itertools.product(range(1, largest + 1), repeat=len(names))]
+    grid = [
+        dict(zip(names, v, strict=True))
+        for v in itertools.product(range(1, largest + 1), repeat=len(names))
+    ]
     truths = [truth_at(shape, calls, sizes) for sizes in grid]
     try:
         verdict = lir.prove_identity(chain)
@@ -99,6 +110,5 @@ def check(shape, calls, largest):
     if verdict.holds_if is None:
         return "refuted, no condition"
     for sizes, truth in zip(grid, truths, strict=True):
-        LAST[:] = chain, verdict.holds_if
         assert oracle.value_of(verdict.holds_if, sizes) == (truth == []), (chain, verdict.holds_if)
     return "refuted"

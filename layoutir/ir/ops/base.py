@@ -93,6 +93,7 @@ class Op(ABC):
     def arguments(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in dataclasses.fields(self)[1:]}
 
+    @cached_property
     def sizes(self) -> tuple[Expr, ...]:
         return ex.variables(*_exprs_in(tuple(self.arguments().values())), kind="size")
 

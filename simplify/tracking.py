@@ -1,0 +1,82 @@
+"""Follow single cells through ops in Python integers, backwards and forwards."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+
+from layoutir.arith import expr as ex
+from layoutir.arith.evaluate import Evaluator
+from layoutir.arith.expr import Expr
+from layoutir.arith.search import Point
+from layoutir.errors import LayoutError, UndecidedError
+from layoutir.ir import ops
+from layoutir.ir.access import Cell, Read, axes
+from layoutir.ir.ops import Op
+from layoutir.ir.values import Value
+
+Index = tuple[int, ...]
+
+_MOST_COPIES = 4096
+
+
+def index_of(point: Point, rank: int) -> Index:
+    return tuple(point[axis] for axis in axes(rank))
+
+
+def point_at(index: Sequence[int], sizes: Mapping[Expr, int]) -> Point:
+    return {**sizes, **dict(zip(axes(len(index)), index, strict=True))}
+
+
+def trace(run: Sequence[Op], index: Sequence[int], sizes: Mapping[Expr, int]) -> Cell | Value:
+    """What one cell of the result holds."""
+    held: Cell | Value = Cell(tuple(index))
+    for op in reversed(run):
+        if isinstance(held, Cell):
+            held = op.access.value_at(held.index, sizes)
+    return held
+
+
+def landings(run: Sequence[Op], index: Index, sizes: Mapping[Expr, int]) -> list[Index]:
+    """Every cell of the result that holds the input cell at `index`."""
+    found = [index]
+    for op in run:
+        found = [place for cell in found for place in _landings(op, cell, sizes)]
+        _check_count(len(found))
+    return found
+
+
+def _check_count(count: int) -> None:
+    if count > _MOST_COPIES:
+        raise UndecidedError("a cell has too many copies to follow")
+
+
+def _landings(op: Op, index: Index, sizes: Mapping[Expr, int]) -> list[Index]:
+    landing = op.destinations()
+    if landing is not None:
+        kept, *moved = Evaluator([landing.paired, *landing.partner]).at(point_at(index, sizes))
+        return [tuple(moved)] if kept else []
+    read = op.access.cases[-1].result
+    assert isinstance(read, Read)
+    extents = Evaluator([ex.as_expr(n) for n in op.output_shape]).at(sizes)
+    added = len(extents) - len(index)
+    choices: list[Sequence[int]] = [range(n) for n in extents[:added]]
+    for k, (i, n, source) in enumerate(zip(index, extents[added:], read.index, strict=True)):
+        axis, source_at = axes(len(extents))[added + k], Evaluator([source])
+        spans = [range(i, i + 1)] if source == axis else [range(n)]
+        if isinstance(op, ops.Pad):
+            low, high = Evaluator([ex.as_expr(x) for x in op.paddings[k][:2]]).at(sizes)
+            spans = [range(low + i, low + i + 1), range(low), range(n - high, n)]
+        _check_count(sum(span.stop - span.start for span in spans))
+        choices.append([j for s in spans for j in s if source_at.at({**sizes, axis: j}) == [i]])
+    _check_count(math.prod(map(len, choices)))
+    return list(itertools.product(*choices))
+
+
+def carried_forward(point: Point, rank: int, run: Sequence[Op]) -> Index | None:
+    """One cell on which the cell of `point` lands after `run`, or None."""
+    try:
+        return next(iter(landings(run, index_of(point, rank), point)), None)
+    except LayoutError:
+        return None
