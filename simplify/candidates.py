@@ -73,7 +73,7 @@ class Run:
         """Which input cells survive, and where each lands."""
         total = Side(self.source, TRUE, axes(len(self.source)))
         for op in self.ops:
-            landing = op.destinations()
+            landing = op.destinations
             if landing is None:
                 return None
             total = total.through(landing).simplified(self.given)

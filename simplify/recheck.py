@@ -1,30 +1,50 @@
-"""Have cvc5, which shares no code with the prover or with z3, confirm the steps of a proof."""
+"""Have cvc5, which shares no code with the prover or with z3, confirm the steps of a proof.
+
+cvc5 can overrun its own limits without end, so each script gets a process that can be stopped.
+That process runs this file, which therefore imports nothing of layoutir at the top.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+import importlib.util
+import subprocess
+import sys
 
-from layoutir.errors import LayoutError
-
-_EFFORT = 400_000
+SECONDS_PER_SCRIPT = 2.0
 
 
-def require_cvc5() -> Any:
+def require_cvc5() -> None:
+    from layoutir.errors import LayoutError
+
+    if importlib.util.find_spec("cvc5") is None:
+        raise LayoutError("rechecking needs cvc5; install it with `pip install cvc5`")
+
+
+def cvc5_answer(script: str) -> str:
+    """`unsat`, `sat` or `unknown`."""
     try:
-        import cvc5
-    except ImportError:
-        raise LayoutError("rechecking needs cvc5; install it with `pip install cvc5`") from None
-    return cvc5
+        result = subprocess.run(
+            [sys.executable, __file__],
+            input=script,
+            capture_output=True,
+            text=True,
+            timeout=SECONDS_PER_SCRIPT,
+        )
+    except subprocess.TimeoutExpired:
+        return "unknown"
+    answer = result.stdout.strip()
+    return answer if answer in ("unsat", "sat") else "unknown"
 
 
-def cvc5_answer(script: str, effort: int = _EFFORT) -> str:
-    """`unsat`, `sat` or `unknown`, within `effort` of cvc5's resource units."""
-    cvc5 = require_cvc5()
+def _solve(script: str) -> None:
+    import cvc5
+
     solver = cvc5.Solver(cvc5.TermManager())
-    solver.setOption("rlimit-per", str(effort))
     parser = cvc5.InputParser(solver)
     parser.setStringInput(cvc5.InputLanguage.SMT_LIB_2_6, script, "certificate")
-    answer = ""
     while not (command := parser.nextCommand()).isNull():
-        answer = command.invoke(solver, parser.getSymbolManager())
-    return next((word for word in ("unsat", "sat") if answer.startswith(word)), "unknown")
+        print(command.invoke(solver, parser.getSymbolManager()), end="")
+
+
+if __name__ == "__main__":
+    _solve(sys.stdin.read())

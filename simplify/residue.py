@@ -125,7 +125,7 @@ class Residue:
 
 
 def _keeps_and_defines_every_cell(op: Op) -> bool:
-    landing = op.destinations()
+    landing = op.destinations
     return landing is not None and landing.paired == TRUE and not has_undef([op])
 
 

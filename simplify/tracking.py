@@ -53,9 +53,9 @@ def _check_count(count: int) -> None:
 
 
 def _landings(op: Op, index: Index, sizes: Mapping[Expr, int]) -> list[Index]:
-    landing = op.destinations()
+    landing = op.destinations
     if landing is not None:
-        kept, *moved = Evaluator([landing.paired, *landing.partner]).at(point_at(index, sizes))
+        kept, *moved = landing.evaluator.at(point_at(index, sizes))
         return [tuple(moved)] if kept else []
     read = op.access.cases[-1].result
     assert isinstance(read, Read)

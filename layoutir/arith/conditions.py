@@ -143,7 +143,13 @@ def index_at_its_end(scope: Scope, x: Poly) -> Test | None:
 # Trusted code, like the table in `rules.py`. A rule rewrites the test `x op 0`, or gives None.
 TEST_RULES: dict[str, tuple[Callable[[Scope, Poly], Test | None], ...]] = {
     ">=": (sign_is_known, inequality_in_lowest_terms, quotient_against_bound),
-    "==": (cannot_be_zero, equation_in_lowest_terms, quotient_equals_value, remainder_equals_value, index_at_its_end),
+    "==": (
+        cannot_be_zero,
+        equation_in_lowest_terms,
+        quotient_equals_value,
+        remainder_equals_value,
+        index_at_its_end,
+    ),
 }
 
 

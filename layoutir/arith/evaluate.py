@@ -62,10 +62,10 @@ class Evaluator:
         self, values: list[Any], point: Mapping[Expr, Any], table: Mapping[str, Callable[..., Any]]
     ) -> list[Any]:
         for slot, variable in self._variables:
-            if variable not in point:
+            if (value := point.get(variable)) is None:
                 name = variable.leaf
                 raise LayoutError(f"`{name}` has no value; pass sizes={{{name!r}: ...}}")
-            values[slot] = point[variable]
+            values[slot] = value
         try:
             for slot, op, operands in self._steps:
                 values[slot] = table[op](*[values[k] for k in operands])

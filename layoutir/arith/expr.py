@@ -9,6 +9,7 @@ from __future__ import annotations
 import keyword
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from layoutir.errors import LayoutError
@@ -68,6 +69,8 @@ class Expr:
             return NotImplemented
         if self is other or self._hash != other._hash:
             return self is other
+        if not self.args:
+            return self.op == other.op and self.leaf == other.leaf
         pending, seen = [(self, other)], set()
         while pending:
             a, b = pending.pop()
@@ -141,6 +144,7 @@ def is_name(text: str) -> bool:
     return text.isidentifier() and not keyword.iskeyword(text)
 
 
+@lru_cache(maxsize=4096)
 def index_var(name: str) -> Expr:
     return Expr("index", leaf=name)
 

@@ -92,7 +92,8 @@ class Scope(Facts):
         if all(node.op == "const" for node in nodes):
             return [constant(node.leaf) for node in nodes]
         # A run of XORs is rewritten as a whole, at its last operator.
-        mid_run = {id(n.args[0]) for n in ex.walk(*nodes) if n.op == "^" == n.args[0].op}
+        compound = (node for node in nodes if node.args)
+        mid_run = {id(n.args[0]) for n in ex.walk(*compound) if n.op == "^" == n.args[0].op}
 
         def visit(node: Expr, args: list[Poly]) -> Poly:
             if node.op == "const":

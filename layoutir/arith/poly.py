@@ -46,7 +46,7 @@ class Atom:
 
     def _as_expr(self) -> Expr:
         if self.name:
-            return Expr(self.op, leaf=self.name)
+            return ex.index_var(self.name) if self.op == "index" else ex.size_var(self.name)
         if self.op == "*":
             return reduce(lambda a, b: a * b, (factor.expr for factor in self.factors))
         if self.op == "//" and not self.varies and self.args[1].is_const:

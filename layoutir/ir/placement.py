@@ -12,9 +12,11 @@ from functools import lru_cache
 from layoutir.arith import expr as ex
 from layoutir.arith.conditions import assume, normal_test, simplify_condition
 from layoutir.arith.domain import Domain
+from layoutir.arith.evaluate import Evaluator
 from layoutir.arith.expr import FALSE, TRUE, Expr
 from layoutir.arith.search import find
 from layoutir.arith.sizes import Shape, divisors_are_valid, product, tidy_size
+from layoutir.caching import cached_property
 from layoutir.errors import LayoutError, UndecidedError
 from layoutir.ir.access import at, axes, cells_of
 from layoutir.ir.inversion import Inversion, invert
@@ -28,6 +30,11 @@ class Side:
     shape: Shape
     paired: Expr
     partner: tuple[Expr, ...]
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        """Gives whether a cell is paired, and then its partner."""
+        return Evaluator([self.paired, *self.partner])
 
     def through(self, other: Side) -> Side:
         paired, *partner = ex.substitute_all([other.paired, *other.partner], at(self.partner))

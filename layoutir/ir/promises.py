@@ -39,7 +39,7 @@ def promise_of(step: Step) -> Assumption | None:
     """What `step` promises about the tensor that it receives."""
     if isinstance(step, Assumption):
         return step
-    kept = step.destinations() if step.promise is not None else None
+    kept = step.destinations if step.promise is not None else None
     if step.promise is None or kept is None:
         return None
     return Assumption(Region(step.input_shape, ex.negate(kept.paired)), step.promise)
@@ -70,7 +70,7 @@ def pull_back(
 
 def _cells_read_by(op: Op, cells: Expr, given: Expr) -> Expr:
     """The input cells of `op` that land on `cells`."""
-    landing = op.destinations()
+    landing = op.destinations
     if landing is not None:
         return ex.all_of([landing.paired, ex.substitute(cells, at(landing.partner))])
     read = op.access.cases[-1].result

@@ -55,9 +55,13 @@ class Op(ABC):
     def _fills(self, index: tuple[Expr, ...]) -> list[Case]:
         return []
 
+    def _destinations(self) -> Side | None:
+        return None
+
+    @cached_property
     def destinations(self) -> Side | None:
         """Which input cells survive and where each lands; None if one may land in many places."""
-        return None
+        return self._destinations()
 
     @property
     def promise(self) -> Constant | None:
@@ -116,7 +120,7 @@ class Op(ABC):
 class Permutation(Op):
     """An op that keeps every cell and adds none, so its inverse says where each lands."""
 
-    def destinations(self) -> Side:
+    def _destinations(self) -> Side:
         (undo,) = self.inverse()
         index = undo._source(axes(len(self.input_shape)))
         return Side(self.input_shape, TRUE, tuple(map(ex.as_expr, index)))

@@ -93,7 +93,7 @@ class Pad(Op):
             outside += [ex.compare("!=", (i - low) % (interior + 1), 0)] if interior != 0 else []
         return [Case(ex.any_of(outside), self.pad_value)]
 
-    def destinations(self) -> Side | None:
+    def _destinations(self) -> Side | None:
         if self.mode != "constant":
             return None
         pairs = zip(axes(len(self.paddings)), self.paddings, strict=True)
@@ -136,7 +136,7 @@ class Crop(Op):
     def _source(self, index: tuple[Expr, ...]) -> list[IntLike]:
         return [i + start for i, start in zip(index, self.start_indices, strict=True)]
 
-    def destinations(self) -> Side:
+    def _destinations(self) -> Side:
         index = [
             i - start
             for i, start in zip(axes(len(self.slice_sizes)), self.start_indices, strict=True)

@@ -80,7 +80,7 @@ class Slice(Op):
                 source.append(_from_either_end(entry, n))
         return source
 
-    def destinations(self) -> Side:
+    def _destinations(self) -> Side:
         kept, index = [], []
         remaining = iter(axes(len(self.input_shape)))
         for entry, n in self._entries():

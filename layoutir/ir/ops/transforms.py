@@ -47,7 +47,7 @@ class Transform(Op):
         padding = ex.negate(self.placement.physical.paired)
         return [] if self.pad_value is None else [Case(padding, self.pad_value)]
 
-    def destinations(self) -> Side:
+    def _destinations(self) -> Side:
         return self.placement.logical
 
     def inverse(self) -> list[Op]:
@@ -95,7 +95,7 @@ class InverseTransform(Op):
     def _source(self, index: tuple[Expr, ...]) -> list[IntLike]:
         return list(self.placement.logical.partner)
 
-    def destinations(self) -> Side:
+    def _destinations(self) -> Side:
         return self.placement.physical
 
     @property
