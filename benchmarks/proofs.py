@@ -73,7 +73,7 @@ def _summary(results: Sequence[tuple[str, float]], truths: Sequence[bool]) -> st
     return f"{text}; median {statistics.median(decided) * 1e3:6.1f} ms, 99% {slow * 1e3:6.1f} ms"
 
 
-def real_sizes(count: int = 300) -> None:
+def real_sizes(count: int = 200) -> None:
     from benchmarks import provers
 
     families, chains, truths = zip(

@@ -5,6 +5,7 @@ from typing import Any
 
 _HOOKS = {
     "print_chain": ("layoutir.syntax.printer", "print_chain"),
+    "chain_assumptions": ("layoutir.simplify.windows", "assumptions_of"),
     "named_layout": ("layoutir.layouts", "get"),
     "map_to_tvm": ("layoutir.tir.index_maps", "map_to_tvm"),
     "map_from_tvm": ("layoutir.tir.index_maps", "map_from_tvm"),

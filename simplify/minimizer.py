@@ -12,6 +12,8 @@ from layoutir.errors import LayoutError, UndecidedError
 from layoutir.ir.chain import Chain
 from layoutir.ir.ops import Op
 from layoutir.simplify import candidates
+from layoutir.simplify.claim import Claim
+from layoutir.simplify.decision import Decision
 from layoutir.simplify.prover import check_chain, to_budget
 from layoutir.simplify.rewriting import Rewriter
 
@@ -41,7 +43,8 @@ def minimize(chain: Chain, when: Any = None, *, budget: int | Budget | None = No
 def _shortened(chain: Chain, budget: Budget) -> Chain:
     rewriter = Rewriter.of(chain, budget, fills_undef=True)
     left = rewriter.reduction.ops
-    if not left or rewriter.proves(left, [], at_input=True, thorough=True):
+    start = Chain(chain.input_shape, chain.dtype)
+    if not left or Decision.of(Claim(chain, start, chain.requirement, True), budget).is_proved:
         return rewriter.finished([]) or chain
     left = rewriter.reduction.with_undef_filled().ops
     return rewriter.finished(_merged(left, rewriter)) or rewriter.finished(left) or chain

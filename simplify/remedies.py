@@ -19,6 +19,9 @@ from layoutir.simplify.size_conditions import exact_condition
 from layoutir.simplify.verdict import Remedies
 from layoutir.simplify.windows import Reduction
 
+# A promise pulled back through more ops than this is no formula that anyone could act on.
+_MOST_OPS = 16
+
 
 @dataclass(frozen=True)
 class ClaimRemedies(Remedies):
@@ -39,7 +42,9 @@ class ClaimRemedies(Remedies):
         claim = self.claim
         given = ex.all_of([claim.when, claim.requirement])
         try:
-            sides = [Reduction.of(chain, given, self.budget) for chain in (claim.left, claim.right)]
+            sides = [Reduction.of(c, given, self.budget, False) for c in (claim.left, claim.right)]
+            if any(side.ledger.put_off or len(side.ops) > _MOST_OPS for side in sides):
+                return ()
             wanted = [
                 pull_back(
                     Assumption(Region(claim.left.output_shape, cells), value), reader.ops, given
@@ -65,7 +70,9 @@ class ClaimRemedies(Remedies):
                 Chain(claim.left.input_shape, claim.left.dtype).extended(missing).then(claim.left)
             )
             return (
-                missing if Decision.of(replace(claim, left=mended), self.budget).is_proved else ()
+                missing
+                if Decision.of(replace(claim, left=mended), self.budget.glance()).is_proved
+                else ()
             )
         except LayoutError:
             return ()

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from layoutir.arith import expr as ex
 from layoutir.arith.domain import Domain
 from layoutir.arith.expr import TRUE, Expr
-from layoutir.arith.search import Budget, Point, find, probes
+from layoutir.arith.search import DEFAULT_BUDGET, Budget, Point, find, probes
 from layoutir.arith.sizes import Shape, same_shape
 from layoutir.caching import cached_property
 from layoutir.errors import UndecidedError
@@ -168,6 +168,13 @@ class Reduction:
                 cell = index_of(outcome.point, len(window.domain.axes))
                 self._faulty = [cell, *self._faulty][:_PROBES]
         return outcome.method if outcome.is_empty else None
+
+
+def assumptions_of(chain: Chain) -> tuple[Assumption, ...]:
+    """Promises pull back far more easily once what cancels before them is gone."""
+    if not any(map(promise_of, chain.steps)):
+        return ()
+    return Reduction.of(chain, chain.requirement, DEFAULT_BUDGET).assumptions
 
 
 def _may_agree(a: Shape, b: Shape) -> bool:

@@ -75,6 +75,10 @@ def test_calls_leave_no_thread_no_pinning_and_survive_a_fork():
     assert run_python(code) == "0 True"
 
 
+@pytest.mark.skipif(
+    not (os.environ.get("CI") or shutil.which("g++") or shutil.which("clang++")),
+    reason="linking needs a C++ compiler: apt-get install g++",
+)
 def test_exported_kernels_run_side_by_side_under_plain_tvm(tmp_path):
     paths = [lir.compile(c).export(tmp_path / str(k)) for k, c in enumerate([CHAIN, CHAIN.flip(0)])]
     assert os.listdir(paths[0].parent) == ["kernel.so"]

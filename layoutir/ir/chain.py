@@ -14,7 +14,6 @@ from layoutir.arith.convert import to_condition
 from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
 from layoutir.arith.normal import Scope
 from layoutir.arith.reader import read_predicate
-from layoutir.arith.search import find
 from layoutir.arith.sizes import (
     Shape,
     divisors_are_valid,
@@ -26,11 +25,11 @@ from layoutir.arith.sizes import (
 from layoutir.caching import cached_property
 from layoutir.errors import LayoutError
 from layoutir.ir import arguments, ops, reference
-from layoutir.ir.access import Access, axes, cells_of
+from layoutir.ir.access import Access, axes
 from layoutir.ir.binding import bind_sizes, check_array
 from layoutir.ir.index_map import IndexMap
 from layoutir.ir.ops import Op
-from layoutir.ir.promises import Assumption, Step, merged, promise_of, pull_back
+from layoutir.ir.promises import Assumption, Step
 from layoutir.ir.region import Region
 from layoutir.ir.values import Constant, dtype_name, to_optional_value, to_value
 
@@ -210,15 +209,8 @@ class Chain:
     @cached_property
     def assumptions(self) -> tuple[Assumption, ...]:
         """What the chain's promises say about its input."""
-        found, before = [], list[Op]()
-        for step in self.steps:
-            promise = promise_of(step)
-            pulled = None if promise is None else pull_back(promise, before)
-            cells = cells_of(self.input_shape, self.requirement)
-            if pulled is not None and not find(pulled.region.condition, cells).is_empty:
-                found.append(pulled)
-            before += [step] if isinstance(step, Op) else []
-        return merged(found)
+        found: tuple[Assumption, ...] = hooks.call("chain_assumptions", self)
+        return found
 
     @cached_property
     def access(self) -> Access:

@@ -10,11 +10,13 @@ from layoutir.arith.conditions import normal_test
 from layoutir.arith.domain import Domain
 from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
 from layoutir.arith.projection import exists
-from layoutir.errors import LayoutError
+from layoutir.errors import LayoutError, UndecidedError
 from layoutir.ir.access import Case, Read, at, axes, cells_of
 from layoutir.ir.ops import Op, Pad
 from layoutir.ir.region import Region
 from layoutir.ir.values import Constant
+
+_MOST_NODES = 1500
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,6 +62,8 @@ def pull_back(
         cells = normal_test(cells_of(shape, given).scope(), cells).to_expr()
         if cells == FALSE or 0 in shape:
             return None
+        if sum(1 for _ in ex.walk(cells)) > _MOST_NODES:
+            raise UndecidedError("a promise passes through too many ops that do not cancel")
         if op is not None:
             if fills is not None:
                 own = op.access.cases[:-1]

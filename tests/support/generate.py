@@ -201,7 +201,9 @@ def random_claim(rng):
         try:
             shape, left, right = _claim(rng)
             for calls in (left, right or []):
-                Tokens(shape).run(calls)
+                tokens = Tokens(shape)
+                if any(tokens.run([call]).x.size == 0 for call in calls):
+                    raise Invalid("the oracle gives no shape to most maps of an empty tensor")
             return shape, left, right
         except Invalid:
             continue
