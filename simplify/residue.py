@@ -15,7 +15,7 @@ from layoutir.ir.ops import Op
 from layoutir.ir.promises import Assumption
 from layoutir.simplify.claim import Claim
 from layoutir.simplify.comparison import Comparison
-from layoutir.simplify.tracking import Index, carried_forward, index_of, trace
+from layoutir.simplify.tracking import Index, carried_forward, filled_cells, index_of, trace
 from layoutir.simplify.verdict import Counterexample, Step
 from layoutir.simplify.windows import Reduction, describe, has_undef
 
@@ -72,6 +72,10 @@ class Residue:
                 yield point, index
         yield from self._faults(self.left, self.claim.left.ops)
         yield from self._faults(self.right, self.claim.right.ops)
+        for run, other in ((self.left.ops, self.right.ops), (self.right.ops, self.left.ops)):
+            for index in () if self.claim.sizes else filled_cells(run, self.budget):
+                if trace(run, index, {}) != trace(other, index, {}):
+                    yield {}, index
 
     def _faults(
         self, reduction: Reduction, run: Sequence[Op]

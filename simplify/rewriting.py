@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from layoutir.arith import expr as ex
 from layoutir.arith.domain import Domain
 from layoutir.arith.expr import Expr
-from layoutir.arith.search import Budget, Point, find, probes
+from layoutir.arith.search import Budget, find, probes
 from layoutir.errors import LayoutError
 from layoutir.ir.access import Case, cells_of
 from layoutir.ir.chain import Chain
@@ -19,7 +18,7 @@ from layoutir.ir.values import undef
 from layoutir.simplify.comparison import Comparison
 from layoutir.simplify.consistency import refuse_impossible
 from layoutir.simplify.ledger import Ledger, with_promises
-from layoutir.simplify.tracking import carried_forward, index_of, point_at, trace
+from layoutir.simplify.tracking import filled_cells, index_of, point_at, trace
 from layoutir.simplify.windows import Reduction, local_assumptions, shapes_agree
 
 _PROBES = 6
@@ -67,7 +66,7 @@ class Rewriter:
             *source, *(size for op in (*old, *new) for size in op.sizes)
         )
         ledgers = [Ledger(source, self.given, self.budget, known)]
-        edges = () if sizes else _filled_cells(tuple(old))
+        edges = () if sizes else (point_at(cell, {}) for cell in filled_cells(old, self.budget))
         for point in (*edges, *probes(comparison.domain, sizes, _PROBES)):
             index = index_of(point, len(target))
             a, b = (with_promises(trace(run, index, point), ledgers, point) for run in (old, new))
@@ -111,15 +110,3 @@ class Rewriter:
             ):
                 return op.promising(value)
         return op.promising(None)
-
-
-@lru_cache(maxsize=16)
-def _filled_cells(run: tuple[Op, ...]) -> list[Point]:
-    """Where one cell of each op's padding ends up: random samples would miss a thin one."""
-    found = []
-    for position, op in enumerate(run):
-        for fill in op.access.cases[:-1]:
-            point = find(fill.guard, cells_of(op.output_shape), Budget(solver_units=0)).point
-            index = point and carried_forward(point, len(op.output_shape), run[position + 1 :])
-            found += [point_at(index, {})] if isinstance(index, tuple) else []
-    return found

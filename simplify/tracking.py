@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from layoutir.arith import expr as ex
 from layoutir.arith.evaluate import Evaluator
 from layoutir.arith.expr import Expr
-from layoutir.arith.search import Point
+from layoutir.arith.search import Budget, Point, find
 from layoutir.errors import LayoutError, UndecidedError
 from layoutir.ir import ops
-from layoutir.ir.access import Cell, Read, axes
+from layoutir.ir.access import Cell, Read, axes, cells_of
 from layoutir.ir.ops import Op
 from layoutir.ir.values import Value
 
@@ -80,3 +81,18 @@ def carried_forward(point: Point, rank: int, run: Sequence[Op]) -> Index | None:
         return next(iter(landings(run, index_of(point, rank), point)), None)
     except LayoutError:
         return None
+
+
+def filled_cells(run: Sequence[Op], budget: Budget) -> Iterator[Index]:
+    """Where one cell of each op's padding ends up, at constant sizes: samples miss thin padding."""
+    for position, op in enumerate(run):
+        point = _filled_cell(op, budget.glance())
+        if point is not None:
+            index = carried_forward(point, len(op.output_shape), run[position + 1 :])
+            yield from () if index is None else (index,)
+
+
+@lru_cache(maxsize=256)
+def _filled_cell(op: Op, budget: Budget) -> Point | None:
+    padding = ex.any_of(case.guard for case in op.access.cases[:-1])
+    return find(padding, cells_of(op.output_shape), budget).point
