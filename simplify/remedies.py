@@ -30,7 +30,7 @@ class ClaimRemedies(Remedies):
     shapes_agree: bool
 
     def holds_if(self) -> str | None:
-        if not self.claim.sizes:
+        if not (self.claim.left.sizes or self.claim.right.sizes):
             return "False"
         condition = exact_condition(self.claim, self.budget)
         return None if condition is None else str(condition)

@@ -33,6 +33,7 @@ from layoutir.simplify.formulas import Example, fit, plain_conditions
 from layoutir.simplify.windows import Reduction
 
 _ROUNDS = 24
+_SHORT_NODES = 5
 _CHEAP_EXAMPLES = 128
 _DECIDED_EXAMPLES = 27
 
@@ -162,8 +163,11 @@ class _Search:
         sources = [self._valid, *sources, *(bad for bad, _ in self._failures)]
         for op in (*self._claim.left.ops, *self._claim.right.ops):
             sources += map(ex.as_expr, op.output_shape)
-        for _ in range(_ROUNDS):
-            guess = fit(plain_conditions(self._claim.sizes, sources, examples), examples)
+        for attempt in range(_ROUNDS):
+            conditions = plain_conditions(self._claim.sizes, sources, examples)
+            short = [c for c in conditions if len(list(ex.walk(c))) <= _SHORT_NODES]
+            guess = fit(short, examples) if attempt < _ROUNDS // 4 else None
+            guess = fit(conditions, examples) if guess is None else guess
             example = None if guess is None else disproof(guess)
             if example is None:
                 return guess

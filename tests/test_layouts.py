@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import layoutir as lir
-from tests.support.oracle import enumerate_map
+from tests.support.oracle import enumerate_map, value_of
 
 # name, logical shape, physical shape, pad cells, a logical index, its flat physical offset
 FACTS = [
@@ -66,6 +66,16 @@ def test_round_trip_is_proved_on_2_to_the_40_cells(name):
     pack = lir.Chain(shape).transform_layout(lir.layouts.get(name, shape=shape), 0)
     assert lir.prove_identity(pack.then(pack.inverse())).assumptions == ()
     assert lir.prove_identity(pack.inverse().then(pack))
+
+
+@pytest.mark.parametrize("name", lir.layouts.names())
+def test_round_trip_is_proved_at_every_size(name):
+    shape = ("N", "C", "H", "W")[: lir.layouts.get(name).input_ndim]
+    pack = lir.Chain(shape).transform_layout(lir.layouts.get(name, shape=shape), 0)
+    assert lir.prove_identity(pack.then(pack.inverse()))
+    sizes = dict(zip(shape, (3, 37, 5, 9), strict=False))
+    fixed = enumerate_map(str(lir.layouts.get(name, shape=shape)), tuple(sizes.values()), sizes)[0]
+    assert tuple(value_of(str(extent), sizes) for extent in pack.output_shape) == fixed
 
 
 def test_blocks_follow_the_dtype_and_channels_the_shape():

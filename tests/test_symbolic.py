@@ -136,6 +136,10 @@ def test_nothing_is_proved_vacuously(chain, when, complaint):
             attempt()
 
 
+def test_a_when_about_other_sizes_changes_nothing():
+    assert prove_identity(Chain((3,)).flip(0), when="k > 3").holds_if == "False"
+
+
 def test_a_promise_is_only_broken_at_sizes_that_when_allows():
     chain = Chain(("n",)).pad([(0, "-n % 8")], 1).crop([0], ["n"], 0)
     assert prove_identity(chain, when="n % 8 == 0")

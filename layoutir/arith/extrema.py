@@ -75,7 +75,7 @@ def maximum(root: Expr, domain: Domain) -> Expr:
         return sizes_only.tidy(ends[1]).to_expr()
     if ex.variables(root, *domain.extents, kind="size"):
         raise UndecidedError(
-            f"the largest value of `{root}` has no formula in the sizes; "
+            "an output's largest value has no formula in the sizes; "
             "give those axes constant extents, or bound the expression with `% k`"
         )
     return ex.as_expr(_constant_maximum(x.to_expr(), Domain(domain.axes, domain.extents)))
@@ -106,7 +106,7 @@ def _constant_maximum(root: Expr, domain: Domain) -> int:
         if best >= ceiling:
             break
         goal = (best + ceiling + 1) // 2 if attempt % 2 else best + 1
-        point = find_or_raise(ex.ge(root, goal), domain, f"the largest value of `{root}`")
+        point = find_or_raise(ex.ge(root, goal), domain, "the largest value of an output")
         if point is None:
             ceiling = goal - 1
         else:

@@ -32,7 +32,7 @@ def hits(
 
 def small_sizes(sizes: Sequence[Expr]) -> Iterator[dict[Expr, int]]:
     """Every choice of sizes, without end, in order of the largest."""
-    for largest in itertools.count(1):
+    for largest in itertools.count(1) if sizes else ():
         for values in itertools.product(range(1, largest + 1), repeat=len(sizes)):
             if largest in values:
                 yield dict(zip(sizes, values, strict=True))

@@ -25,6 +25,10 @@ def extent_of(output: Expr, domain: Domain) -> Size:
         if node.op == "%" and ex.variables(node, kind="index"):
             digit = free.setdefault(node, ex.index_var(f"%{len(free)}"))
             return -digit if node.args[1].op == "const" and node.args[1].leaf < 0 else digit
+        for key, other in zip(node.args, args[::-1], strict=True) if node.op == "^" else ():
+            if _takes_every_bit_pattern(key, output):
+                # XOR with such a key reaches the whole aligned group, which has a formula in sizes.
+                return other // key.args[1] * key.args[1] + free[key]
         return ex.rebuild(node, args)
 
     freed = ex.fold([output], visit)[0]
@@ -46,6 +50,14 @@ def extent_of(output: Expr, domain: Domain) -> Size:
         extent = tidy_size(with_values(formula, dict.fromkeys(empty.values(), 0)))
     scope = Domain(given=domain.given).scope()
     return tidy_size(scope.simplify(ex.maximum(extent, 0)))
+
+
+def _takes_every_bit_pattern(key: Expr, output: Expr) -> bool:
+    """Whether `key` is a free `e % 2**k` that stands nowhere else in `output`."""
+    if key.op != "%" or key.args[1].op != "const" or not ex.variables(key, kind="index"):
+        return False
+    uses = ex.fold([output], lambda node, inner: 1 if node == key else sum(inner))[0]
+    return uses == 1 and key.args[1].leaf > 0 and key.args[1].leaf.bit_count() == 1
 
 
 def stays_nonnegative(outputs: Sequence[Expr], domain: Domain) -> Expr:

@@ -236,6 +236,6 @@ def _claim(rng):
             rows = rng.choice([d for d in range(1, count + 1) if count % d == 0])
             left += [("reshape", (rows, count // rows)), ("transpose", (1, 0))]
         left.append(("reshape", shape))
-    if rng.random() < 0.25:
+    if rng.random() < 0.5:
         left = _with_fault(rng, shape, left)
     return shape, left, right

@@ -17,8 +17,8 @@ from layoutir.targets.cpu.blocks import BlockGoals, choose_block, lines_read
 from layoutir.targets.cpu.machine import LINE, Machine
 
 _CACHED = BlockGoals(write_run=256, read_run=256, least=8 << 10, most=16 << 10)
-_DIRECT = BlockGoals(write_run=256, read_run=4096, least=16 << 10, most=256 << 10)
-_STAGED = BlockGoals(write_run=1024, read_run=1024, least=8 << 10, most=64 << 10)
+_DIRECT = BlockGoals(write_run=512, read_run=2048, least=16 << 10, most=256 << 10)
+_STAGED = BlockGoals(write_run=2048, read_run=512, least=8 << 10, most=128 << 10)
 _SHORTEST_ROW = 128
 _TASK_BYTES = 256 << 10
 _THREAD_BYTES = 1 << 20
