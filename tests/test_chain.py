@@ -76,6 +76,7 @@ def test_an_access_may_read_several_inputs():
 
 
 SYMBOLIC = [
+    [("crop", [0], ["min(n - 1, 4)"]), ("transform_layout", "lambda i: [i // 4, i % 4]", 0)],
     [("pad", [("k", 1, "k - 1")], 1), ("roll", "-k", 0)],
     [("pad", [("k", 2)], 0, "reflect"), ("flip", 0)],
     [("crop", ["k"], ["n - k"]), ("pad", [(2, "k")], 0, "wrap")],

@@ -36,20 +36,19 @@ def extent_of(output: Expr, domain: Domain) -> Size:
     domain = domain.joined(
         list(free.values()), [abs(k) if isinstance(k, int) else k for k in moduli]
     )
-    used = ex.variables(freed)
-    empty = {axis: ex.size_var(axis.leaf + " extent") for axis, n in domain.items() if n == 0}
-    if not any(axis in used for axis in empty):
-        extent = tidy_size(maximum(freed, domain) + 1)
-    else:
-        # An empty axis has no maximum: take the formula that holds for every other extent.
-        extents = tuple(empty.get(axis, n) for axis, n in domain.items())
-        try:
-            formula = maximum(freed, Domain(domain.axes, extents, domain.given)) + 1
-        except UndecidedError:
+    scope, used = Domain(given=domain.given).scope(), ex.variables(freed)
+    # An empty axis has no maximum, so it gets the formula that holds for every other extent.
+    unsure = [a for a, n in domain.items() if a in used and not scope.is_positive(scope.form(n))]
+    stand_ins = {axis: ex.size_var(f"{axis} extent") for axis in unsure}
+    extents = tuple(stand_ins.get(axis, n) for axis, n in domain.items())
+    actual = {stand_ins[axis]: n for axis, n in domain.items() if axis in stand_ins}
+    try:
+        formula = maximum(freed, Domain(domain.axes, extents, domain.given)) + 1
+    except UndecidedError:
+        if 0 in actual.values():
             return 0
-        extent = tidy_size(with_values(formula, dict.fromkeys(empty.values(), 0)))
-    scope = Domain(given=domain.given).scope()
-    return tidy_size(scope.simplify(ex.maximum(extent, 0)))
+        raise
+    return tidy_size(scope.simplify(ex.maximum(with_values(formula, actual), 0)))
 
 
 def _takes_every_bit_pattern(key: Expr, output: Expr) -> bool:
