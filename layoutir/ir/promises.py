@@ -10,13 +10,16 @@ from layoutir.arith.conditions import normal_test
 from layoutir.arith.domain import Domain
 from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
 from layoutir.arith.projection import exists
+from layoutir.arith.sizes import product
 from layoutir.errors import LayoutError, UndecidedError
 from layoutir.ir.access import Case, Read, at, axes, cells_of
 from layoutir.ir.ops import Op, Pad
 from layoutir.ir.region import Region
 from layoutir.ir.values import Constant
 
+# Solvers are lost on larger formulas, unless the tensor is small enough to try every cell.
 _MOST_NODES = 1500
+_FEW_CELLS = 1 << 14
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,7 +65,9 @@ def pull_back(
         cells = normal_test(cells_of(shape, given).scope(), cells).to_expr()
         if cells == FALSE or 0 in shape:
             return None
-        if sum(1 for _ in ex.walk(cells)) > _MOST_NODES:
+        count = product(shape)
+        is_small = isinstance(count, int) and count <= _FEW_CELLS
+        if sum(1 for _ in ex.walk(cells)) > (20 if is_small else 1) * _MOST_NODES:
             raise UndecidedError("a promise passes through too many ops that do not cancel")
         if op is not None:
             if fills is not None:
