@@ -83,7 +83,7 @@ MAPS = [
 JOINS = ["lambda i, j: [4 * i + j]", "lambda i, j: [i + 3 * j]", "lambda i, j: [5 * i + j]"]
 
 
-@pytest.mark.parametrize(("a", "b"), itertools.product(MAPS[:2] + MAPS[3:5], JOINS))
+@pytest.mark.parametrize(("a", "b"), list(itertools.product(MAPS[:2] + MAPS[3:5], JOINS)))
 def test_two_transforms_or_two_inverses(a, b):
     middle, first = enumerate_map(a, (12,))
     last, second = enumerate_map(b, middle)
@@ -93,7 +93,7 @@ def test_two_transforms_or_two_inverses(a, b):
     assert bool(prove_identity(forward)) == bool(prove_identity(backward)) == cancels
 
 
-@pytest.mark.parametrize(("a", "b"), itertools.product(MAPS, MAPS))
+@pytest.mark.parametrize(("a", "b"), list(itertools.product(MAPS, MAPS)))
 @pytest.mark.parametrize("n", [10, 12])
 def test_an_inverse_beside_a_transform(a, b, n):
     (shape, table), other = enumerate_map(a, (n,)), enumerate_map(b, (n,))

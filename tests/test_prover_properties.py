@@ -50,3 +50,13 @@ def test_minimize_keeps_meaning_and_assumptions(seed):
         saved += check_minimize(shape, generate.random_calls(rng, shape, rng.randint(2, 5))[0])
         saved += check_minimize(*generate.random_claim(rng)[:2])
     assert saved > 60
+
+
+def test_a_promise_behind_many_copying_pads():
+    calls = [
+        call
+        for k in range(3)
+        for call in [("pad", [(2, 3), (1, 2)], 0, "reflect"), ("roll", 5 + k, None)]
+    ]
+    calls.append(("crop", [0, 0], [17, 13], 0))
+    assert check_claim((3, 4), calls, None) == "refuted"

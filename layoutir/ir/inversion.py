@@ -145,7 +145,9 @@ def _solve(outputs: Sequence[Expr], domain: Domain, physical: Shape) -> Inversio
     scope, total = known.scope(), [ex.as_expr(0)] * len(domain.axes)
     for where, index in pieces:
         inside = _indicator(normal_test(scope, where))
-        total = [so_far + inside * x for so_far, x in zip(total, index, strict=True)]
+        # A product with the indicator would do too, but would leave linear arithmetic.
+        chosen = [ex.minimum(x, inside * n) for x, n in zip(index, domain.extents, strict=True)]
+        total = [ex.maximum(so_far, x) for so_far, x in zip(total, chosen, strict=True)]
     found = Inversion(tuple(total))
     return found if _check(found, outputs, domain).point is None else None
 

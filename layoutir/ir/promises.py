@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from layoutir.arith import expr as ex
 from layoutir.arith.conditions import normal_test
 from layoutir.arith.domain import Domain
 from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
 from layoutir.arith.projection import exists
-from layoutir.arith.sizes import product
+from layoutir.arith.sizes import Shape, product, row_major_strides
 from layoutir.errors import LayoutError, UndecidedError
 from layoutir.ir.access import Case, Read, at, axes, cells_of
 from layoutir.ir.ops import Op, Pad
 from layoutir.ir.region import Region
 from layoutir.ir.values import Constant
 
-# Solvers are lost on larger formulas, unless the tensor is small enough to try every cell.
+_LONG_NODES = 200
 _MOST_NODES = 1500
 _FEW_CELLS = 1 << 14
 
@@ -62,12 +64,11 @@ def pull_back(
     """
     shape, cells = promise.region.shape, promise.region.condition
     for op in (*reversed(ops), None):
+        cells = _listed_if_long(cells, shape)
         cells = normal_test(cells_of(shape, given).scope(), cells).to_expr()
         if cells == FALSE or 0 in shape:
             return None
-        count = product(shape)
-        is_small = isinstance(count, int) and count <= _FEW_CELLS
-        if sum(1 for _ in ex.walk(cells)) > (20 if is_small else 1) * _MOST_NODES:
+        if _node_count(cells) > _MOST_NODES:
             raise UndecidedError("a promise passes through too many ops that do not cancel")
         if op is not None:
             if fills is not None:
@@ -75,6 +76,24 @@ def pull_back(
                 fills += [(op, Case(ex.all_of([cells, c.guard]), c.result)) for c in own]
             shape, cells = op.input_shape, _cells_read_by(op, cells, given)
     return Assumption(Region(shape, cells), promise.value)
+
+
+def _node_count(root: Expr) -> int:
+    return sum(1 for _ in ex.walk(root))
+
+
+def _listed_if_long(cells: Expr, shape: Shape) -> Expr:
+    """Formulas multiply at each op that copies cells; on a small tensor, runs of cells do not."""
+    count = product(shape)
+    is_small = isinstance(count, int) and 0 < count <= _FEW_CELLS
+    if not is_small or _node_count(cells) <= _LONG_NODES or ex.variables(cells, kind="size"):
+        return cells
+    mask = Region(shape, cells).mask()
+    edges = np.flatnonzero(np.diff(mask.ravel(), prepend=False, append=False)).tolist()
+    terms = zip(axes(mask.ndim), row_major_strides(mask.shape), strict=True)
+    flat = sum(axis * stride for axis, stride in terms)
+    runs = ex.any_of(ex.within(flat, a, b) for a, b in zip(edges[::2], edges[1::2], strict=True))
+    return min(runs, cells, key=_node_count)
 
 
 def _cells_read_by(op: Op, cells: Expr, given: Expr) -> Expr:
