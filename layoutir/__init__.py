@@ -1,9 +1,9 @@
 """Prove that chains of pad, crop and layout transforms cancel, and run what is left."""
 
 from layoutir import layouts
-from layoutir.api import compile, lower, minimize, prove_equivalent, prove_identity
+from layoutir.api import compile, lower, minimize, prove_equivalent, prove_identity, relayout
 from layoutir.arith.tracing import ceildiv
-from layoutir.errors import LayoutError, ParseError, PromiseError, UndecidedError
+from layoutir.errors import LayoutError, ParseError, PlanError, PromiseError, UndecidedError
 from layoutir.ir.chain import Chain
 from layoutir.ir.index_map import IndexMap
 from layoutir.ir.values import undef
@@ -18,6 +18,7 @@ __all__ = [
     "IndexMap",
     "LayoutError",
     "ParseError",
+    "PlanError",
     "PromiseError",
     "UndecidedError",
     "Verdict",
@@ -31,6 +32,7 @@ __all__ = [
     "parse",
     "prove_equivalent",
     "prove_identity",
+    "relayout",
     "split_transforms",
     "undef",
 ]

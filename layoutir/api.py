@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from layoutir.eager import relayout
 from layoutir.errors import LayoutError
 from layoutir.ir.chain import Chain
 from layoutir.simplify import minimize, prove_equivalent, prove_identity
 from layoutir.simplify.prover import check_chain
+from layoutir.targets.cpu.kernel import CpuKernel
 
-if TYPE_CHECKING:
-    from layoutir.targets.cpu.kernel import CpuKernel
-
-__all__ = ["compile", "lower", "minimize", "prove_equivalent", "prove_identity"]
+__all__ = ["compile", "lower", "minimize", "prove_equivalent", "prove_identity", "relayout"]
 
 
 def lower(chain: Chain) -> Any:
@@ -23,14 +22,15 @@ def lower(chain: Chain) -> Any:
     return lower_chain(chain)
 
 
-def compile(chain: Chain, target: str = "cpu", threads: int | None = None) -> CpuKernel:
+def compile(
+    chain: Chain, target: str = "cpu", threads: int | None = None, verify: bool = False
+) -> CpuKernel:
     """A kernel that runs the whole chain in one pass over memory.
 
     `threads` is the most threads that a call may use; by default, every core open to the caller.
+    With `verify`, each piece of code is built from a Plan that is proved to equal the chain.
     """
     check_chain(chain, "compile")
     if target != "cpu":
         raise LayoutError(f"there is no target {target!r}; the only one is 'cpu'")
-    from layoutir.targets.cpu.kernel import CpuKernel
-
-    return CpuKernel(chain, threads)
+    return CpuKernel(chain, threads, verify=verify)

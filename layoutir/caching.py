@@ -1,12 +1,15 @@
-"""`cached_property` without the lock that Python before 3.12 shares between all instances.
+"""Caches with no lock, which would make threads wait for one another and could be inherited held.
 
-That lock makes threads wait for one another's proofs, and a fork can inherit it held.
+Before Python 3.12 all instances share the lock of a `functools.cached_property`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 if TYPE_CHECKING:
     from functools import cached_property
@@ -23,4 +26,12 @@ else:
             return instance.__dict__.setdefault(self._compute.__name__, self._compute(instance))
 
 
-__all__ = ["cached_property"]
+def remember(table: dict[Key, Value], key: Key, value: Value, most: int) -> Value:
+    """`setdefault`, which first drops the oldest entries of a table that holds `most`."""
+    if len(table) >= most and key not in table:
+        for old in list(table)[: most // 4]:
+            table.pop(old, None)
+    return table.setdefault(key, value)
+
+
+__all__ = ["cached_property", "remember"]

@@ -15,3 +15,7 @@ class PromiseError(LayoutError):
 
 class UndecidedError(LayoutError):
     """A question that must have an answer lies beyond the solvers or their budget."""
+
+
+class PlanError(LayoutError):
+    """A Plan or a tile that does not do what its chain says."""

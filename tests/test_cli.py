@@ -116,9 +116,8 @@ def test_run_loses_nothing_on_bad_input(layoutir, monkeypatch):
     refused("x.npy", "a.lir", "would overwrite")
     refused("x.npy", "absent/y.npy", "cannot write")
 
-    def full_disk(file, *_, **__):
-        file.write(b"half")
+    def full_disk(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(np, "save", full_disk)
+    monkeypatch.setattr("os.posix_fallocate", full_disk, raising=False)
     refused("x.npy", "y.npy", "No space left")

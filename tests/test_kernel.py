@@ -1,9 +1,6 @@
 """Kernels against brute force and NumPy, on every kind of array, store and vector width."""
 
-import ctypes
-import mmap
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,47 +10,7 @@ from layoutir import Chain
 from layoutir.targets.cpu.kernel import CpuKernel
 from layoutir.targets.cpu.machine import host
 from tests.support import generate, oracle
-
-DTYPES = ["uint8", "float16", "float32", "int64", "complex128"]
-
-
-def machine(vector_bytes=64, streams=False):
-    """This CPU with no more than `vector_bytes`; with no cache, every output is streamed."""
-    dropped = {64: (), 32: ("-avx512f",), 16: ("-avx512f", "-avx2")}[vector_bytes]
-    here = host()
-    if here.is_x86 and dropped:
-        off = tuple(f"+{name[1:]}" for name in dropped)
-        here = replace(
-            here,
-            features=(*(f for f in here.features if not f.startswith((*off, "+avx512"))), *dropped),
-        )
-    return replace(here, cache_bytes=0) if streams else here
-
-
-def fenced(shape, dtype, at_end, offset=0):
-    """Random bytes next to a page that faults, so that any overrun crashes the test."""
-    size, page = int(np.prod(shape)) * np.dtype(dtype).itemsize, mmap.PAGESIZE
-    inner = -(-(size + offset + 1) // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
-    memory[:] = np.random.default_rng(size).integers(0, 256, memory.size, np.uint8)
-    for start in (0, page + inner):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
-    start = inner - size - offset if at_end else offset
-    around = memory[page : page + inner]
-    return (
-        around[start : start + size].view(dtype).reshape(shape),
-        around,
-        slice(start, start + size),
-    )
-
-
-def check(kernel, x, expected, offsets=(0,)):
-    for offset in offsets:
-        out, around, inside = fenced(expected.shape, x.dtype, at_end=False, offset=offset)
-        wanted = around.copy()
-        wanted[inside] = np.frombuffer(expected.tobytes(), np.uint8)
-        assert kernel(x, out=out) is out
-        assert np.array_equal(around, wanted), kernel.chain
+from tests.support.kernels import DTYPES, check, check_into_view, fenced, machine, random_view
 
 
 def check_small(rng, dtype):
@@ -99,6 +56,9 @@ def check_large(rng, dtype):
     x = fenced(shape, dtype, at_end=rng.random() < 0.5)[0]
     kernel = CpuKernel(chain, machine=machine(rng.choice([64, 64, 32, 16]), rng.random() < 0.75))
     check(kernel, x, chain.reference(x), (0, 16, rng.randrange(64)))
+    if rng.random() < 0.4:
+        x = random_view(rng, shape, dtype)[0]
+        check_into_view(rng, kernel, x, chain.reference(x))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

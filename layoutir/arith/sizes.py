@@ -66,6 +66,11 @@ def product(sizes: Iterable[Size]) -> Size:
     return tidy_size(total)
 
 
+def dot(strides: Sequence[IntLike], index: Sequence[IntLike], base: IntLike = 0) -> Expr:
+    pairs = zip(strides, index, strict=True)
+    return sum((s * i for s, i in pairs if s != 0 and i != 0), ex.as_expr(base))
+
+
 def same_shape(a: Shape, b: Shape) -> bool:
     """Whether the two are equal at every size, as far as the normal form can tell."""
     pairs = zip(a, b, strict=True)
@@ -85,6 +90,11 @@ def row_major_strides(shape: Sequence[int], unit: int = 1) -> tuple[int, ...]:
         strides.append(unit)
         unit *= extent
     return tuple(reversed(strides))
+
+
+def dense_strides(shape: Shape, unit: int = 1) -> Shape:
+    """Row-major strides, for a shape that may be symbolic."""
+    return tuple(product([unit, *shape[axis + 1 :]]) for axis in range(len(shape)))
 
 
 def size_values(sizes: Mapping[Any, Any] | None) -> dict[Expr, int]:

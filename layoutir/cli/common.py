@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import sys
 
+from layoutir.errors import LayoutError
 from layoutir.syntax.program import Program
 from layoutir.syntax.reader import load
 
@@ -22,6 +24,26 @@ def load_named(target: str) -> tuple[Program, str | None]:
     if colon and name.isidentifier() and not os.path.exists(target):
         return load(path), name
     return load(target), None
+
+
+def add_kernel_arguments(parser: argparse.ArgumentParser, size_help: str) -> None:
+    parser.add_argument(
+        "chain", metavar="FILE[:NAME]", help="the name may be left out if there is one chain"
+    )
+    parser.add_argument("--size", metavar="NAME=N", action="append", default=[], help=size_help)
+    parser.add_argument("--threads", metavar="N", type=int, help="the most threads to use")
+    parser.add_argument("--verify", action="store_true", help="prove the kernel's Plan first")
+
+
+def sizes_from(settings: list[str]) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for setting in settings:
+        name, _, value = (part.strip() for part in setting.partition("="))
+        if not (name.isidentifier() and value.isdecimal() and len(value) < 20):
+            raise LayoutError(f"write a size as --size n=25, not {setting!r}")
+        if sizes.setdefault(name, int(value)) != int(value):
+            raise LayoutError(f"--size gives `{name}` two values; give one")
+    return sizes
 
 
 def count(number: int, noun: str) -> str:

@@ -1,80 +1,59 @@
-"""Run a chain on a `.npy` file, in one pass, and save the result."""
+"""Run a chain on a `.npy` file of any size, and save the result."""
 
 from __future__ import annotations
 
 import argparse
 import os
+import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
-from layoutir import api
-from layoutir.cli.common import SUCCESS, load_named
+from layoutir.cli import npy
+from layoutir.cli.common import SUCCESS, add_kernel_arguments, load_named, sizes_from
 from layoutir.errors import LayoutError
 from layoutir.files import replacing
-from layoutir.ir.binding import check_array
-from layoutir.ir.values import numpy_dtype
+from layoutir.targets.cpu.kernel import CpuKernel
+
+_STEP_BYTES = 64 << 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "chain", metavar="FILE[:NAME]", help="the name may be left out if there is one chain"
-    )
+    add_kernel_arguments(parser, "a size that the input's shape does not give")
     parser.add_argument("input", metavar="IN.npy", type=Path)
     parser.add_argument("-o", "--output", metavar="OUT.npy", type=Path, required=True)
     parser.add_argument(
-        "--size",
-        metavar="NAME=N",
-        action="append",
-        default=[],
-        help="a size that the input's shape does not give",
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        help="show a progress bar; by default, on a terminal",
     )
-    parser.add_argument("--threads", metavar="N", type=int, help="the most threads to use")
 
 
-def _sizes(settings: list[str]) -> dict[str, int]:
-    sizes: dict[str, int] = {}
-    for setting in settings:
-        name, _, value = (part.strip() for part in setting.partition("="))
-        if not (name.isidentifier() and value.isdecimal() and len(value) < 20):
-            raise LayoutError(f"write a size as --size n=25, not {setting!r}")
-        if sizes.setdefault(name, int(value)) != int(value):
-            raise LayoutError(f"--size gives `{name}` two values; give one")
-    return sizes
+def _fill(kernel: CpuKernel, x: np.ndarray, y: np.ndarray, progress: bool | None) -> None:
+    from tqdm import tqdm
 
-
-def _read(path: Path, dtype: str) -> np.ndarray:
-    try:
-        x = np.asarray(np.lib.format.open_memmap(path, mode="r"))
-    except OSError as error:
-        raise LayoutError(f"cannot read {path}: {error.strerror or error}") from None
-    except Exception as error:
-        # NumPy's header parser fails in many ways, by no means all of them ValueError.
-        raise LayoutError(
-            f"{path} is not a whole .npy file of numbers ({error}); save one array with numpy.save"
-        ) from None
-    wanted = numpy_dtype(dtype)
-    # The format has no name for bfloat16 or float8, and stores them as raw bytes.
-    if wanted.isbuiltin != 1 and x.dtype == np.dtype((np.void, wanted.itemsize)):
-        return x.view(wanted)
-    if not x.dtype.isnative:
-        x = x.byteswap().view(x.dtype.newbyteorder())
-    check_array(x, dtype, str(path))
-    return x
+    steps, hidden = max(y.nbytes // _STEP_BYTES, 1), None if progress is None else not progress
+    with tqdm(total=y.nbytes, unit="B", unit_scale=True, disable=hidden) as bar:
+        for done, _ in enumerate(kernel.in_parts(x, y, steps), 1):
+            bar.update(y.nbytes * done // steps - bar.n)
 
 
 def execute(arguments: argparse.Namespace) -> int:
     program, name = load_named(arguments.chain)
     chain, output = program.chain(name), arguments.output
-    x = _read(arguments.input, chain.dtype)
+    x = npy.open_input(arguments.input, chain.dtype)
     for source in (arguments.input, program.path):
         if os.path.exists(output) and os.path.samefile(source, output):
             raise LayoutError(f"the output would overwrite {source}; give -o another name")
-    chain = chain.for_input(x.shape, _sizes(arguments.size))
-    with replacing(output) as draft, draft.open("xb") as file:
-        y = api.compile(chain, threads=arguments.threads)(x)
-        np.save(
-            file, y if y.dtype.isbuiltin == 1 else y.view((np.void, y.itemsize)), allow_pickle=False
-        )
+    chain = chain.for_input(x.shape, sizes_from(arguments.size))
+    kernel = CpuKernel(chain, arguments.threads, verify=arguments.verify, paged=True)
+    with replacing(output) as draft, ExitStack() as scratch:
+        y = npy.create(draft, kernel.output_shape(x.shape), chain.dtype)
+        if not x.dtype.isnative:
+            folder = scratch.enter_context(tempfile.TemporaryDirectory(dir=draft.parent))
+            stored, x = x, npy.create(Path(folder, "native.npy"), x.shape, chain.dtype)
+            np.copyto(x, stored)
+        _fill(kernel, x, y, arguments.progress)
     print(f"{output}: {chain.dtype} {x.shape} -> {y.shape}")
     return SUCCESS

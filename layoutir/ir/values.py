@@ -41,6 +41,8 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 def dtype_name(dtype: Any) -> str:
     """The canonical name of a supported element type."""
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
     try:
         if isinstance(dtype, str) and dtype.isidentifier():
             found = numpy_dtype(_ALIASES.get(dtype, dtype))

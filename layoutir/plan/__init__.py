@@ -2,5 +2,6 @@
 
 from layoutir.plan.boxes import Axis, Box, Plan
 from layoutir.plan.planner import make_plan
+from layoutir.plan.verify import verify_plan
 
-__all__ = ["Axis", "Box", "Plan", "make_plan"]
+__all__ = ["Axis", "Box", "Plan", "make_plan", "verify_plan"]

@@ -1,20 +1,29 @@
-"""The data of a Plan. Every offset and stride is in bytes."""
+"""The data of a Plan. Every offset and stride is in bytes, and may be a formula in the sizes."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from layoutir.arith import expr as ex
-from layoutir.arith.expr import Expr
+from layoutir.arith.expr import Expr, IntLike
+from layoutir.arith.sizes import Shape, product, tidy_size
+from layoutir.ir.access import axes
+
+
+def output_axes(rank: int) -> tuple[Expr, ...]:
+    """The variables of `Axis.position`."""
+    return axes(rank, "o")
 
 
 @dataclass(frozen=True)
 class Axis:
     var: Expr
-    extent: int
-    src: int
-    dst: int
+    extent: IntLike
+    src: IntLike
+    dst: IntLike
+    position: IntLike = 0
+    """The value of `var` at an index of the output. Only the proof of a Plan uses it."""
 
 
 @dataclass(frozen=True)
@@ -26,42 +35,93 @@ class Box:
     """
 
     axes: tuple[Axis, ...]
-    src: int
-    dst: int
+    src: IntLike
+    dst: IntLike
     detours: tuple[Expr, ...] = ()
     fills: tuple[tuple[Expr, bytes], ...] = ()
+    index: tuple[Expr, ...] = ()
+    """The output's index at a cell of the box. Only the proof of a Plan uses it."""
+    when: Expr = ex.TRUE
+    """At sizes that do not meet this, the box has no cells."""
 
     @property
-    def cells(self) -> int:
-        return math.prod(axis.extent for axis in self.axes)
+    def cells(self) -> IntLike:
+        return product(axis.extent for axis in self.axes)
 
     @property
     def reads(self) -> bool:
         return all(guard != ex.TRUE for guard, _ in self.fills)
 
-    def __str__(self) -> str:
-        def place(base: int, terms: list[Expr]) -> Expr:
-            return sum(terms, ex.as_expr(base))
+    @property
+    def source(self) -> Expr:
+        terms = [*(axis.src * axis.var for axis in self.axes if axis.src != 0), *self.detours]
+        return sum(terms, ex.as_expr(self.src))
 
+    @property
+    def target(self) -> Expr:
+        return sum((axis.dst * axis.var for axis in self.axes), ex.as_expr(self.dst))
+
+    @property
+    def formulas(self) -> list[Expr]:
+        """Everything that a kernel computes for this box."""
+        extents = (ex.as_expr(axis.extent) for axis in self.axes)
+        return [self.when, *extents, self.source, self.target, *(guard for guard, _ in self.fills)]
+
+    def with_sizes(self, values: Mapping[Expr, int]) -> Box:
+        """The same box where some sizes have these values, less the axes of one cell."""
+
+        def size(x: IntLike) -> IntLike:
+            return tidy_size(ex.substitute(ex.as_expr(x), values))
+
+        gone = {axis.var: 0 for axis in self.axes if size(axis.extent) == 1}
+        table = {**values, **gone}
+        kept = [
+            replace(
+                axis,
+                extent=size(axis.extent),
+                src=size(axis.src),
+                dst=size(axis.dst),
+                position=ex.substitute(ex.as_expr(axis.position), values),
+            )
+            for axis in self.axes
+            if axis.var not in gone
+        ]
+        return Box(
+            tuple(kept),
+            size(self.src),
+            size(self.dst),
+            ex.substitute_all(self.detours, table),
+            tuple((ex.substitute(guard, table), data) for guard, data in self.fills),
+            ex.substitute_all(self.index, table),
+            ex.substitute(self.when, values),
+        )
+
+    def __str__(self) -> str:
         loops = ", ".join(f"{axis.var} < {axis.extent}" for axis in self.axes) or "one cell"
-        target = place(self.dst, [axis.dst * axis.var for axis in self.axes])
-        source = place(self.src, [*(a.src * a.var for a in self.axes if a.src), *self.detours])
         cases = [
             f"0x{data[::-1].hex()}{'' if g == ex.TRUE else f' if {g}'}" for g, data in self.fills
         ]
-        return f"{loops}: dst[{target}] = {' else '.join(cases + [f'src[{source}]'] * self.reads)}"
+        cases += [f"src[{self.source}]"] * self.reads
+        loops += "" if self.when == ex.TRUE else f", if {self.when}"
+        return f"{loops}: dst[{self.target}] = {' else '.join(cases)}"
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Boxes that hold each cell of a row-major output exactly once."""
+    """Boxes that hold each cell of the output exactly once, for arrays with these strides.
+
+    It holds at all sizes of 1 or more that meet the chain's requirements.
+    """
 
     itemsize: int
     boxes: tuple[Box, ...]
+    strides: Shape = ()
+    out_strides: Shape = ()
+    output_shape: Shape = ()
 
     @property
-    def output_bytes(self) -> int:
-        return self.itemsize * sum(box.cells for box in self.boxes)
+    def output_bytes(self) -> IntLike:
+        return product([self.itemsize, *self.output_shape])
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.boxes))

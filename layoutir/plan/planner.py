@@ -1,80 +1,120 @@
-"""From a chain with constant sizes, and its input's strides, to a Plan."""
+"""From a chain, and the strides of its input and output, to a Plan."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from layoutir.arith import expr as ex
+from layoutir.arith.domain import Domain
+from layoutir.arith.expr import IntLike
 from layoutir.arith.intervals import fits_int64
-from layoutir.arith.sizes import constant_shape, row_major_strides
+from layoutir.arith.poly import ZERO, of_atom
+from layoutir.arith.sizes import Shape, dense_strides, dot
 from layoutir.errors import LayoutError
-from layoutir.ir.access import Read, axes
+from layoutir.ir.access import Read, at, axes
 from layoutir.ir.chain import Chain
 from layoutir.ir.values import Constant, numpy_dtype
-from layoutir.plan.boxes import Axis, Box, Plan
-from layoutir.plan.refinement import Piece
+from layoutir.plan.boxes import Axis, Box, Plan, output_axes
+from layoutir.plan.estimates import typical
+from layoutir.plan.refinement import Piece, as_size
 from layoutir.simplify.exact import simplest_access
 
 MAX_BOXES = 40
-_MAX_MOVES = 200
+# A symbolic box needs code for several ranges of sizes, and is often empty.
+MAX_SYMBOLIC_BOXES = 16
+_MOVES_PER_BOX = 5
 
 
-def make_plan(chain: Chain, strides: Sequence[int] | None = None) -> Plan:
-    """`strides` are the input's, in bytes; row-major by default. Undefined cells get zeros."""
-    itemsize = numpy_dtype(chain.dtype).itemsize
-    source, target = (constant_shape(s, "a plan") for s in (chain.input_shape, chain.output_shape))
-    if 0 in target:
-        return Plan(itemsize, ())
-    strides = row_major_strides(source, itemsize) if strides is None else strides
+def make_plan(
+    chain: Chain,
+    strides: Sequence[IntLike] | None = None,
+    out_strides: Sequence[IntLike] | None = None,
+    most_boxes: int | None = None,
+) -> Plan:
+    """Strides are in bytes, and row-major by default. Undefined cells get zeros."""
+    itemsize, shape = numpy_dtype(chain.dtype).itemsize, chain.output_shape
+    strides = dense_strides(chain.input_shape, itemsize) if strides is None else tuple(strides)
+    out_strides = dense_strides(shape, itemsize) if out_strides is None else tuple(out_strides)
+    if 0 in shape:
+        return Plan(itemsize, (), strides, out_strides, shape)
+    if most_boxes is None:
+        most_boxes = MAX_SYMBOLIC_BOXES if chain.sizes else MAX_BOXES
+    pieces = _refine(_whole(chain, itemsize, strides, out_strides), most_boxes)
+    boxes = sorted((_as_box(p, out_strides) for p in pieces), key=lambda box: typical(box.dst))
+    return Plan(itemsize, tuple(boxes), strides, out_strides, shape)
+
+
+def _whole(chain: Chain, itemsize: int, strides: Shape, out_strides: Shape) -> Piece:
+    """All of the output, with its axes ordered and turned so that its addresses rise."""
+    sizes, rank = Domain(given=chain.requirement).scope(), len(out_strides)
+    spans, index = [], []
+    for var, position, size, stride in zip(
+        axes(rank), output_axes(rank), chain.output_shape, out_strides, strict=True
+    ):
+        extent, turned = as_size(sizes.form(size)), typical(stride) < 0
+        step = as_size(sizes.form(-stride if turned else stride))
+        spans.append(Axis(var, extent, 0, step, extent - 1 - position if turned else position))
+        index.append(extent - 1 - var if turned else var)
+    if out_strides != dense_strides(chain.output_shape, itemsize):
+        spans.sort(key=lambda axis: -typical(axis.dst))
     fills, offset = [], ex.as_expr(0)
-    for case in simplest_access(chain).cases:
+    for case in (case.substituted(at(index)) for case in simplest_access(chain).cases):
         if isinstance(case.result, Read):
-            offset = sum((s * i for s, i in zip(strides, case.result.index, strict=True)), offset)
+            offset = dot(strides, case.result.index)
         else:
             data = case.result.data if isinstance(case.result, Constant) else bytes(itemsize)
             fills.append((case.guard, data))
-    spans = zip(axes(len(target)), target, row_major_strides(target, itemsize), strict=True)
-    whole = Piece.of(tuple(Axis(var, n, 0, stride) for var, n, stride in spans), 0, fills, offset)
-    boxes = sorted(map(_as_box, _refine(whole)), key=lambda box: box.dst)
-    return Plan(itemsize, tuple(boxes))
+    return Piece.of(sizes, spans, index, fills, offset)
 
 
-def _refine(whole: Piece) -> list[Piece]:
+def _refine(whole: Piece, most_boxes: int) -> list[Piece]:
     """The largest piece first, so that the limits leave only small pieces irregular."""
     pending, done = [whole], list[Piece]()
-    for _ in range(_MAX_MOVES):
-        if not pending or len(pending) + len(done) >= MAX_BOXES:
+    for _ in range(_MOVES_PER_BOX * most_boxes):
+        if not pending or len(pending) + len(done) >= most_boxes:
             break
         pending.sort(key=lambda piece: piece.cells)
         piece = pending.pop()
         parts = piece.refined()
-        done += [] if parts else [piece]
+        done += [piece] if parts is None else []
         pending += parts or []
     return done + pending
 
 
-def _as_box(piece: Piece) -> Box:
-    terms = piece.offset.sorted_terms()
-    strides = {atom.expr: c for atom, c in terms if atom.op == "index"}
-    detours = tuple(c * atom.expr for atom, c in terms if atom.op != "index")
+def _as_box(piece: Piece, out_strides: Shape) -> Box:
+    sizes, (weights, src) = piece.sizes, piece.offset.by_varying_part()
+    strides = {atom.expr: weight for atom, weight in weights.items() if atom.op == "index"}
+    detours = tuple((w * of_atom(a)).to_expr() for a, w in weights.items() if a.op != "index")
     fills = tuple((test.to_expr(), data) for test, data in piece.fills)
-    formulas = [*detours, *(guard for guard, _ in fills)]
-    irregular = ex.variables(*formulas)
-    merged: list[Axis] = []
+    irregular = ex.variables(*detours, *(guard for guard, _ in fills))
+    corner = ex.substitute_all(piece.index, {axis.var: 0 for axis in piece.axes})
+    merged, index = list[Axis](), piece.index
     for axis in piece.axes:
-        axis = Axis(axis.var, axis.extent, strides.get(axis.var, 0), axis.dst)
+        extent, step = sizes.form(axis.extent), strides.get(axis.var, ZERO)
+        count = as_size(sizes.apply("max", extent, ZERO))
+        axis = replace(axis, extent=count, src=as_size(step))
         outer = merged[-1] if merged else None
         if (
             outer is not None
-            and (outer.src, outer.dst) == (axis.src * axis.extent, axis.dst * axis.extent)
+            and sizes.forms([outer.src, outer.dst])
+            == [step * extent, sizes.form(axis.dst) * extent]
             and not (outer.var in irregular or axis.var in irregular)
         ):
-            axis = Axis(axis.var, merged.pop().extent * axis.extent, axis.src, axis.dst)
+            digits = {outer.var: axis.var // count, axis.var: axis.var % count}
+            index = ex.substitute_all(index, digits)
+            axis = replace(
+                axis,
+                extent=as_size(sizes.form(merged.pop().extent * count)),
+                position=outer.position * count + axis.position,
+            )
         merged.append(axis)
-    offsets = [sum((a.src * a.var for a in merged), sum(detours, ex.as_expr(piece.offset.const)))]
-    offsets.append(sum((a.dst * a.var for a in merged), ex.as_expr(piece.dst)))
-    if not fits_int64([*formulas, *offsets], {a.var: (0, a.extent - 1) for a in merged}):
+    dst = as_size(sizes.form(dot(out_strides, corner)))
+    box = Box(tuple(merged), as_size(src), dst, detours, fills, index, piece.when)
+    ranges = {axis.var: (0, typical(axis.extent) - 1) for axis in merged}
+    # With symbolic sizes, the kernel makes this check at each call.
+    if not (ex.variables(*box.formulas, kind="size") or fits_int64(box.formulas, ranges)):
         raise LayoutError(
             "the chain's index arithmetic may overflow 64 bits; use smaller constants"
         )
-    return Box(tuple(merged), piece.offset.const, piece.dst, detours, fills)
+    return box

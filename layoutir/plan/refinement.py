@@ -1,42 +1,55 @@
 """Split and cut a piece of the output until its source offset is affine and its guards decided.
 
-Both moves only rename cells, so whichever are chosen, the pieces tile the output and read the same
-cells. The choice affects speed alone.
+The moves only rename cells, so whichever are chosen, the pieces tile the output and read the same
+cells. The choice affects speed alone. A piece is empty at sizes that make an extent 0 or less.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from layoutir.arith import expr as ex
 from layoutir.arith.conditions import ALWAYS, NEVER, Test, assume, normal_test
-from layoutir.arith.expr import Expr
+from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.normal import Scope
-from layoutir.arith.poly import Atom, Poly
+from layoutir.arith.poly import ONE, ZERO, Atom, Poly, constant, of_atom
 from layoutir.plan.boxes import Axis
+from layoutir.plan.estimates import typical, usual
 
 # Irregularity within this many consecutive output bytes is left to shuffles, so that padding is
 # written together with its data rather than by a second box over the same cache lines.
 NARROW_BYTES = 256
 _MOST_CROSSINGS = 4
 _MOST_MIXED_ROWS = 2
+_SHORT_SHIFT = 16
+
+Fills = Sequence[tuple[Expr, bytes]]
+
+
+def as_size(x: Poly) -> IntLike:
+    return x.const if x.is_const else x.to_expr()
 
 
 @dataclass(frozen=True)
 class Piece:
     axes: tuple[Axis, ...]
-    dst: int
+    index: tuple[Expr, ...]
     fills: tuple[tuple[Test, bytes], ...]
     offset: Poly
+    sizes: Scope
+    """What holds of the sizes, given `when`, even if an extent is 0."""
     scope: Scope
+    """What holds at each of its cells."""
+    when: Expr = ex.TRUE
 
     @classmethod
     def of(
-        cls, axes: tuple[Axis, ...], dst: int, fills: list[tuple[Expr, bytes]], offset: Expr
+        cls, sizes: Scope, axes: Sequence[Axis], index: Sequence[Expr], fills: Fills, offset: Expr
     ) -> Piece:
-        scope = Scope({axis.var: axis.extent for axis in axes})
+        scope = sizes.fork()
+        scope.learn_axes({axis.var: axis.extent for axis in axes})
         reading, tests = scope.fork(), []
         for guard, data in fills:
             test = normal_test(reading, guard)
@@ -48,89 +61,194 @@ class Piece:
                     tests = tests[-1:]
                 break
             assume(reading, test.negated())
-        kept = tuple(axis for axis in axes if axis.extent > 1)
-        return cls(kept, dst, tuple(tests), reading.form(offset), scope)
+        kept = tuple(axis for axis in axes if axis.extent != 1)
+        index = ex.substitute_all(index, {axis.var: 0 for axis in axes if axis.extent == 1})
+        return cls(kept, index, tuple(tests), reading.form(offset), sizes, scope)
 
     @property
     def cells(self) -> int:
-        return math.prod(axis.extent for axis in self.axes)
+        return math.prod(max(*usual(axis.extent)[:4], 1) for axis in self.axes)
 
     def refined(self) -> list[Piece] | None:
         """Simpler pieces that tile this one, or None if no move helps."""
         comparisons = [leaf for test, _ in self.fills for leaf in test.comparisons()]
         sums = [*(leaf.poly for leaf in comparisons), self.offset]
-        atoms = dict.fromkeys(atom for x in sums for atom in x.atoms() if atom.depth == 1)
+        atoms = dict.fromkeys(a for x in sums for a in x.atoms() if a.args and a.varies)
+        if self.sizes.symbolic and self._has_long_rows([*sums[:-1], *map(of_atom, atoms)]):
+            return None
         moves = [
             *(self._at_zero(leaf.poly, leaf.op != ">=") for leaf in comparisons),
             *map(self._for_atom, atoms),
         ]
         return next((pieces for move in moves for pieces in move), None)
 
-    def _terms(self, x: Poly) -> list[tuple[Axis, int]]:
-        """The axes of an affine sum, largest coefficient first; none if it is not affine."""
-        by_var = {axis.var: axis for axis in self.axes}
-        if any(atom.op != "index" for atom in x.terms):
+    def _has_long_rows(self, formulas: Sequence[Poly]) -> bool:
+        """Whether the formulas change only between long rows, and so cost next to nothing."""
+        irregular = {atom.expr for x in formulas for atom in x.atoms()}
+        weights = {atom.expr: w for atom, w in self.offset.by_varying_part()[0].items()}
+        run = 0
+        for axis in reversed(self.axes):
+            if axis.var in irregular or weights.get(axis.var) != self.sizes.form(axis.dst):
+                break
+            run = typical(axis.dst) * typical(axis.extent)
+        return run >= NARROW_BYTES
+
+    def _usually(self, condition: Expr) -> bool:
+        """Whether a condition on sizes is met at some usual sizes where the piece has cells."""
+        parts = [condition, self.when, *(ex.ge(axis.extent, 1) for axis in self.axes)]
+        return any(map(all, zip(*map(usual, parts), strict=True)))
+
+    def _terms(self, x: Poly) -> list[tuple[Axis, Poly]]:
+        """The axes of an affine sum, largest weight first; none if it is not affine."""
+        by_var, weights = {axis.var: axis for axis in self.axes}, x.by_varying_part()[0]
+        if any(atom.op != "index" for atom in weights):
             return []
-        terms = [(by_var[atom.expr], c) for atom, c in x.sorted_terms()]
-        return sorted(terms, key=lambda term: -abs(term[1]))
+        terms = [(by_var[atom.expr], weight) for atom, weight in weights.items()]
+        return sorted(terms, key=lambda term: -abs(typical(as_size(term[1]))))
+
+    def _extent(self, axis: Axis) -> Poly:
+        return self.sizes.form(axis.extent)
 
     def _is_narrow(self, x: Poly) -> bool:
-        return all(axis.dst * axis.extent <= NARROW_BYTES for axis, _ in self._terms(x))
+        spans = (self.sizes.form(axis.dst) * self._extent(axis) for axis, _ in self._terms(x))
+        return all(self.sizes.bounds(span)[1] <= NARROW_BYTES for span in spans)
+
+    def _range(self, x: Poly) -> tuple[Poly, Poly] | None:
+        """The least and the greatest value of an affine sum, as formulas in the sizes."""
+        low = high = x.by_varying_part()[1]
+        for axis, weight in self._terms(x):
+            reach = weight * (self._extent(axis) - 1)
+            if self.scope.is_nonnegative(weight):
+                high += reach
+            elif self.scope.is_nonnegative(-weight):
+                low += reach
+            else:
+                return None
+        return low, high
 
     def _for_atom(self, atom: Atom) -> Iterator[list[Piece]]:
         if atom.op in ("min", "max"):
             yield from self._at_zero(atom.args[0] - atom.args[1])
-        if atom.op not in ("//", "%") or not atom.args[1].is_const:
+        if atom.op not in ("//", "%") or not self._terms(atom.args[0]):
             return
-        x, divisor = atom.args[0], atom.args[1].const
-        terms = self._terms(x)
-        for axis, c in terms:
-            period = divisor // math.gcd(c, divisor)
-            if axis.extent >= 2 * period > 2:
-                lead_in = (
-                    -x.const % period if c == 1 == len(terms) and not self._is_narrow(x) else 0
-                )
-                if lead_in or axis.extent % period:
-                    yield self._cut(axis, lead_in or axis.extent - axis.extent % period)
-                else:
-                    yield [self._split(axis, period)]
-        low, high = self.scope.bounds(x)
-        if terms and high // divisor - low // divisor <= _MOST_CROSSINGS:
-            yield from self._at_zero(x - (low // divisor + 1) * divisor)
+        x, divisor = atom.args
+        if divisor.is_const and x.by_varying_part()[1].is_const:
+            yield from self._by_period(x, divisor)
+            low, high = self.scope.bounds(x)
+            if high - low < math.inf:
+                first = low // divisor.const
+                if high // divisor.const - first <= _MOST_CROSSINGS:
+                    yield from self._at_zero(x - divisor * (first + 1))
+        elif self.sizes.is_positive(divisor):
+            yield from self._by_symbolic_wrap(atom)
 
-    def _at_zero(self, x: Poly, both_sides: bool = False) -> Iterator[list[Piece]]:
-        """Cut along the leading axis where x turns from negative to not (or from 0 to positive)."""
+    def _by_symbolic_wrap(self, atom: Atom) -> Iterator[list[Piece]]:
+        (x, divisor), sizes = atom.args, self.sizes
+        shift = x.by_varying_part()[1]
+        turns_far = not shift.is_const or abs(shift.const) > _SHORT_SHIFT
+        if turns_far and not sizes.is_below(shift, divisor) and len(self._terms(x)) == 1:
+            # A roll by any amount wraps once, when the whole turns are taken out.
+            small = sizes.apply(atom.op, x - shift + sizes.mod(shift, divisor), divisor)
+            turns = sizes.div(shift, divisor) if atom.op == "//" else ZERO
+            if atom not in small.atoms():
+                yield [self._rewritten({atom.expr: (small + turns).to_expr()}, self.axes)]
+        ends = self._range(x)
+        if ends and not self._usually(ex.ge(as_size(ends[1] - ends[0]), as_size(divisor * 2))):
+            for turn in (0, 1):
+                yield from self._at_zero(x - divisor * turn, if_rare=True)
+        yield from self._by_period(x, divisor)
+
+    def _by_period(self, x: Poly, divisor: Poly) -> Iterator[list[Piece]]:
+        """Split an axis at the period with which `x % divisor` repeats along it."""
+        terms, shift, sizes = self._terms(x), x.by_varying_part()[1], self.sizes
+        for axis, weight in terms:
+            if weight.is_const and divisor.is_const:
+                period: Poly | None = constant(
+                    divisor.const // math.gcd(weight.const, divisor.const)
+                )
+            else:
+                period = divisor.divided_by(weight) or (divisor if weight.is_const else None)
+                period = period if period is None or sizes.is_positive(period) else -period
+            extent = self._extent(axis)
+            if period is None or period == ONE or not sizes.is_positive(period):
+                continue
+            if not self._usually(ex.ge(axis.extent, as_size(period * 2))):
+                continue
+            aligns = weight == ONE and len(terms) == 1 and shift.is_const and period.is_const
+            if aligns and not self._is_narrow(x) and shift.const % period.const:
+                yield self._cut(axis, constant(-shift.const % period.const))
+            elif sizes.mod(extent, period) == ZERO:
+                yield [self._split(axis, period)]
+            else:
+                yield self._cut(axis, period * sizes.div(extent, period))
+
+    def _at_zero(
+        self, x: Poly, both_sides: bool = False, if_rare: bool = False
+    ) -> Iterator[list[Piece]]:
+        """Cut along the leading axis where x turns from negative to not (or from 0 to positive).
+
+        With `if_rare`, even if that happens only at small sizes.
+        """
         if self._is_narrow(x):
             return
-        axis, c = self._terms(x)[0]
+        (axis, weight), sizes = self._terms(x)[0], self.sizes
+        sign = 1 if sizes.is_positive(weight) else -1
+        step, extent = weight * sign, self._extent(axis)
         for y in (x, x - 1) if both_sides else (x,):
-            rising = y if c > 0 else -y - 1
-            rest = Poly({a: k for a, k in rising.terms.items() if a.expr != axis.var}, rising.const)
-            low, high = self.scope.bounds(rest)
+            rest = (y if sign > 0 else -y - 1) - step * Scope().form(axis.var)
+            ends = self._range(rest)
+            if ends is None or not sizes.is_positive(step):
+                continue
             # Rows before the first edge are negative throughout; from the second on, never.
-            edges = [min(max(-(end // abs(c)), 0), axis.extent) for end in (high, low)]
-            if edges[1] - edges[0] <= _MOST_MIXED_ROWS:
-                inside = [
-                    e for e in (*edges, edges[0] + 1) if 0 < e < axis.extent and e <= edges[1]
-                ]
-                if inside:
-                    yield self._cut(axis, inside[0])
+            first, second = (-sizes.div(end, step) for end in reversed(ends))
+            mixed = sizes.apply("min", second, extent) - sizes.apply("max", first, ZERO)
+            few = self.scope.is_nonnegative(step * (_MOST_MIXED_ROWS - 1) + ends[0] - ends[1])
+            if not (few or sizes.bounds(mixed)[1] <= _MOST_MIXED_ROWS):
+                continue
+            between = [sizes.apply("max", first, ZERO) + 1] if mixed == constant(2) else []
+            for edge in (first, second, *between):
+                never = any(map(self.scope.is_nonnegative, (-edge, edge - extent)))
+                inside = ex.TRUE if if_rare else ex.within(as_size(edge), 1, axis.extent)
+                if not never and self._usually(inside):
+                    yield self._cut(axis, edge)
 
-    def _with(self, old: Axis, new: tuple[Axis, ...], value: Expr, shift: int = 0) -> Piece:
-        position = self.axes.index(old)
-        roots = [self.offset.to_expr(), *(test.to_expr() for test, _ in self.fills)]
-        offset, *guards = ex.substitute_all(roots, {old.var: value})
-        fills = [(guard, data) for guard, (_, data) in zip(guards, self.fills, strict=True)]
-        axes = (*self.axes[:position], *new, *self.axes[position + 1 :])
-        return Piece.of(axes, self.dst + shift * old.dst, fills, offset)
+    def _rewritten(self, table: dict[Expr, Expr], axes: Sequence[Axis]) -> Piece:
+        roots = [self.offset.to_expr(), *(test.to_expr() for test, _ in self.fills), *self.index]
+        offset, *rest = ex.fold(
+            roots, lambda node, args: table[node] if node in table else ex.rebuild(node, args)
+        )
+        fills = [(guard, data) for guard, (_, data) in zip(rest, self.fills, strict=False)]
+        return replace(
+            Piece.of(self.sizes, axes, rest[len(fills) :], fills, offset), when=self.when
+        )
 
-    def _cut(self, axis: Axis, at: int) -> list[Piece]:
-        return [
-            self._with(axis, (Axis(axis.var, stop - start, 0, axis.dst),), axis.var + start, start)
-            for start, stop in ((0, at), (at, axis.extent))
-        ]
+    def _with(self, old: Axis, new: tuple[Axis, ...], value: Expr) -> Piece:
+        place = self.axes.index(old)
+        return self._rewritten(
+            {old.var: value}, (*self.axes[:place], *new, *self.axes[place + 1 :])
+        )
 
-    def _split(self, axis: Axis, period: int) -> Piece:
-        high = Axis(ex.index_var(f"{axis.var}h"), axis.extent // period, 0, axis.dst * period)
-        low = Axis(ex.index_var(f"{axis.var}l"), period, 0, axis.dst)
-        return self._with(axis, (high, low), period * high.var + low.var)
+    def _cut(self, axis: Axis, at: Poly) -> list[Piece]:
+        sizes, extent, pieces = self.sizes, self._extent(axis), []
+        head = sizes.apply("min", at, extent)
+        start = sizes.apply("max", at, ZERO)
+        for first, count in ((ZERO, head), (start, sizes.tidy(extent - start))):
+            if sizes.is_nonnegative(-count):
+                continue
+            piece, shift, extent_here = self, as_size(first), as_size(count)
+            if not count.is_const and sizes.is_nonnegative(ONE - count):
+                # One row or none, as the last tile of a ragged axis is.
+                exists, known = ex.ge(extent_here, 1), sizes.fork()
+                assume(known, normal_test(known, exists))
+                piece = replace(self, sizes=known, when=ex.all_of([self.when, exists]))
+                extent_here = 1
+            part = replace(axis, extent=extent_here, position=axis.position - shift)
+            pieces.append(piece._with(axis, (part,), axis.var + shift))
+        return pieces
+
+    def _split(self, axis: Axis, period: Poly) -> Piece:
+        count, size = as_size(self.sizes.div(self._extent(axis), period)), as_size(period)
+        dst = as_size(self.sizes.form(axis.dst) * period)
+        high = Axis(ex.index_var(f"{axis.var}h"), count, 0, dst, axis.position // size)
+        low = Axis(ex.index_var(f"{axis.var}l"), size, 0, axis.dst, axis.position % size)
+        return self._with(axis, (high, low), size * high.var + low.var)

@@ -82,9 +82,9 @@ def _power_above(n: int) -> int:
 
 
 def _runs(offsets: Sequence[int], unit: int, reach: int) -> Iterator[range]:
-    """Stretches of sorted offsets in which each lies at most `reach` whole lanes after the last."""
+    """Stretches of offsets in which each lies at most `reach` whole lanes after the last."""
     gaps = (b - a for a, b in pairwise(offsets))
-    breaks = [k for k, gap in enumerate(gaps, 1) if gap % unit or gap > reach * unit]
+    breaks = [k for k, gap in enumerate(gaps, 1) if gap % unit or not 0 < gap <= reach * unit]
     return (range(a, b) for a, b in pairwise([0, *breaks, len(offsets)]) if a < b)
 
 
@@ -102,7 +102,7 @@ def _windows(wanted: Sequence[int], lanes: int) -> Iterator[tuple[int, int]]:
 
 
 def derive(contents: Sequence[Content], targets: Sequence[int], unit: int, lanes: int) -> Network:
-    """The network that puts `contents[k]` at byte `targets[k]`; the targets rise."""
+    """The network that puts `contents[k]` at byte `targets[k]`."""
     network, holders = Network(unit), dict[int, Place]()
     sources = sorted({content for content in contents if isinstance(content, int)})
     for run in _runs(sources, unit, max(lanes // 2, 1)):
@@ -111,12 +111,57 @@ def derive(contents: Sequence[Content], targets: Sequence[int], unit: int, lanes
             load = network.add(Load(base + start * unit, width))
             for lane in range(width):
                 holders.setdefault(base + (start + lane) * unit, (load, lane))
-    outputs = [
+    _route(network, _outputs(contents, targets, unit, lanes), holders, lanes)
+    return network
+
+
+def _outputs(
+    contents: Sequence[Content], targets: Sequence[int], unit: int, lanes: int
+) -> list[tuple[int, Sequence[Content]]]:
+    return [
         (start, contents[start : start + width])
         for run in _runs(targets, unit, 1)
         for start, width in _windows(run, lanes)
     ]
-    _route(network, outputs, holders, lanes)
+
+
+def derive_by_halves(
+    contents: Sequence[Content], targets: Sequence[int], unit: int, lanes: int
+) -> Network | None:
+    """Like `derive`, but no shuffle crosses the middle of a vector, which is slow in AVX2.
+
+    The low and the high halves of the outputs each get a network. If the two differ only in what
+    they load, they run side by side in the same vectors.
+    """
+    outputs, half = _outputs(contents, targets, unit, lanes), lanes // 2
+    if any(len(wanted) != lanes for _, wanted in outputs):
+        return None
+    apart = [(k * lanes + lane) * unit for k in range(len(outputs)) for lane in range(half)]
+    low, high = (
+        derive([x for _, wanted in outputs for x in wanted[at : at + half]], apart, unit, half)
+        for at in (0, half)
+    )
+    if low.stores != high.stores or len(low.values) != len(high.values):
+        return None
+    network, numbers = Network(unit), list[int]()
+    for number, (a, b) in enumerate(zip(low.values, high.values, strict=True)):
+        if not low.lanes(number) == high.lanes(number) == half:
+            return None
+        both: Load | Literal | Shuffle
+        if isinstance(a, Load) and isinstance(b, Load):
+            both = Load(a.offset, lanes)
+            if b.offset != a.offset + half * unit:
+                both = Shuffle((network.add(a), network.add(b)), tuple(range(lanes)))
+        elif isinstance(a, Literal) and isinstance(b, Literal):
+            both = Literal(a.lanes + b.lanes)
+        elif isinstance(a, Shuffle) and isinstance(b, Shuffle) and a.operands == b.operands:
+            sides = ((0, a.picks), (half, b.picks))
+            picks = tuple(p // half * lanes + at + p % half for at, side in sides for p in side)
+            both = Shuffle(tuple(numbers[k] for k in a.operands), picks)
+        else:
+            return None
+        numbers.append(network.add(both))
+    network.stores = [Store(outputs[s.cell // half][0], numbers[s.value]) for s in low.stores]
     return network
 
 

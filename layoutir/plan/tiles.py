@@ -2,6 +2,9 @@
 
 A guard or detour on axes that lie wholly inside the tile is worked out here, once, and becomes
 part of the shuffles. The others are left to run time, and their axes have a tile size of 1.
+
+The choice is made on a stand-in for the box that has only constants. A stride that is known only at
+run time stands as a huge power of 2, so that no vector spans it and offsets can be read back.
 """
 
 from __future__ import annotations
@@ -10,20 +13,37 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from functools import lru_cache
+from typing import NamedTuple
 
 from layoutir.arith import expr as ex
 from layoutir.arith.evaluate import evaluate_on_grid
-from layoutir.arith.expr import Expr
+from layoutir.arith.expr import Expr, IntLike
 from layoutir.plan import shuffles
-from layoutir.plan.boxes import Axis, Box
-from layoutir.plan.shuffles import Content, Literal, Network
+from layoutir.plan.boxes import Box
+from layoutir.plan.estimates import usual
+from layoutir.plan.shuffles import Content, Literal, Load, Network, Shuffle
 
 _WIDEST_LANE = 8
 _MOST_IRREGULAR_CELLS = 256
 _LOOP_COST = 2
 _RUN_TIME_FORMULA_COST = 4
+_CROSSING_COST = 3
+_OPERATIONS_PER_VECTOR = 10
+_FAR_BITS, _BITS_PER_FAR_AXIS = 70, 16
+# A symbolic axis that never grows this long, such as a ragged edge, stays outside the tile.
+_SHORTEST_SYMBOLIC_AXIS = 64
+_LONG = 1001
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """A machine's registers: their bytes, how many a tile may fill, and how they shuffle."""
+
+    width: int
+    count: int
+    in_halves: bool = False
+    """Whether a shuffle is slower if it crosses the middle of a vector."""
 
 
 @dataclass(frozen=True)
@@ -35,52 +55,123 @@ class Tile:
     """Guards left to run time, each with the network that fills a whole tile."""
     lanes_per_cell: int
 
-    def offset_of(self, cell: int, strides: Sequence[int]) -> int:
-        """The byte offset of a `Store`'s cell, under these strides of the box's axes."""
-        *index, lane = np.unravel_index(cell, (*self.sizes, self.lanes_per_cell))
-        return (
-            sum(int(i) * s for i, s in zip(index, strides, strict=True))
-            + int(lane) * self.network.unit
-        )
+    def offset_of(self, cell: int, strides: Sequence[IntLike]) -> tuple[IntLike, int]:
+        """A `Store`'s byte offset under these strides: its symbolic part, and its constant one."""
+        cell, lane = divmod(cell, self.lanes_per_cell)
+        far: IntLike = 0
+        near = lane * self.network.unit
+        for size, stride in zip(reversed(self.sizes), reversed(strides), strict=True):
+            cell, step = divmod(cell, size)
+            if isinstance(stride, int):
+                near += step * stride
+            elif step:
+                far = far + step * stride
+        return far, near
+
+    def source_of(self, load: Load, strides: Sequence[IntLike]) -> tuple[IntLike, int]:
+        """The same for a `Load`, given the source strides that the tile was chosen for."""
+        digits = (load.offset + (1 << _FAR_BITS - 1)) >> _FAR_BITS
+        far: IntLike = 0
+        for k, stride in enumerate(strides):
+            if step := (digits >> _BITS_PER_FAR_AXIS * k) % (1 << _BITS_PER_FAR_AXIS):
+                far = far + step * stride
+        return far, load.offset - (digits << _FAR_BITS)
 
     @property
-    def operations(self) -> int:
-        values = sum(not isinstance(value, Literal) for value in self.network.values)
-        return values + len(self.network.stores)
+    def bytes_read(self) -> int:
+        return self.network.unit * sum(v.lanes for v in self.network.values if isinstance(v, Load))
+
+
+class _Axis(NamedTuple):
+    var: Expr
+    extent: int
+    src: int
+    dst: int
+    is_symbolic: bool
+
+
+class _Box(NamedTuple):
+    axes: tuple[_Axis, ...]
+    detours: tuple[Expr, ...]
+    fills: tuple[tuple[Expr, bytes], ...]
+    itemsize: int
 
 
 def choose_tile(
-    box: Box, itemsize: int, vector_bytes: int, most_vectors: int, line: int = 0
+    box: Box, itemsize: int, vectors: Vectors, line: int = 0, longest: int = _LONG
 ) -> Tile:
-    """The tile with the fewest operations per cell among those of at most `most_vectors` vectors.
+    """The tile with the fewest operations per cell among those that fit in the registers.
 
-    Given a `line`, only tiles that try to write that many consecutive bytes are considered.
+    Given a `line`, only tiles that try to write that many consecutive bytes are considered. A tile
+    takes at most `longest` cells along a symbolic axis, and serves only sizes that have as many.
     """
-    options = dict.fromkeys(_options(box, itemsize, vector_bytes, line))
-    single = (tuple(1 for _ in box.axes), frozenset[Expr](), max(vector_bytes, itemsize))
-    fitting = [o for o in options if math.prod(o[0]) * itemsize <= most_vectors * o[2]]
-    tiles = [_build(box, itemsize, *option) for option in (*fitting, single)]
-    return min(tiles, key=lambda tile: (tile.operations > 10 * most_vectors, _cost(box, tile)))
+
+    def known(stride: IntLike, k: int) -> int:
+        return stride if isinstance(stride, int) else 1 << _FAR_BITS + _BITS_PER_FAR_AXIS * k
+
+    def extent(n: IntLike) -> int:
+        return (
+            n if isinstance(n, int) else longest if max(usual(n)) >= _SHORTEST_SYMBOLIC_AXIS else 1
+        )
+
+    last = len(box.axes) - 1
+    axes = tuple(
+        _Axis(
+            a.var,
+            extent(a.extent),
+            known(a.src, k),
+            known(a.dst, last - k),
+            isinstance(a.extent, Expr),
+        )
+        for k, a in enumerate(box.axes)
+    )
+    return _choose(_Box(axes, box.detours, box.fills, itemsize), vectors, line)
 
 
-def _cost(box: Box, tile: Tile) -> float:
+@lru_cache(maxsize=64)
+def _choose(box: _Box, vectors: Vectors, line: int) -> Tile:
+    options = dict.fromkeys(_options(box, vectors.width, line))
+    single = (tuple(1 for _ in box.axes), frozenset[Expr](), max(vectors.width, box.itemsize))
+    fitting = [o for o in options if math.prod(o[0]) * box.itemsize <= vectors.count * o[2]]
+    tiles = [_build(box, vectors, *option) for option in (*fitting, single)]
+    longest = _OPERATIONS_PER_VECTOR * vectors.count
+    return min(tiles, key=lambda t: (len(t.network.values) > longest, _cost(box, vectors, t)))
+
+
+def _operations(network: Network, vectors: Vectors) -> float:
+    """Stores count twice, since cores do about half as many of them as of loads or shuffles."""
+    total, half = 2.0 * len(network.stores), 16 // network.unit
+    for value in network.values:
+        if not isinstance(value, Shuffle):
+            total += not isinstance(value, Literal)
+            continue
+        operands = [network.values[k] for k in value.operands]
+        if value.picks == tuple(range(len(value.picks))) and isinstance(operands[-1], Load):
+            total += 0.25
+        elif vectors.in_halves and len(value.picks) > half:
+            narrow = any(network.lanes(k) <= half for k in value.operands)
+            crosses = any(p // half % 2 != lane // half for lane, p in enumerate(value.picks))
+            total += _CROSSING_COST if narrow or crosses else 1
+        else:
+            total += 1
+    return total
+
+
+def _cost(box: _Box, vectors: Vectors, tile: Tile) -> float:
     """Operations for the whole box. The last tile on a ragged axis overlaps the one before."""
     count = math.prod(-(-axis.extent // t) for axis, t in zip(box.axes, tile.sizes, strict=True))
-    formulas = len(tile.detours) + len(tile.fills)
-    extra_for_stores = len(tile.network.stores)
-    return count * (
-        tile.operations + extra_for_stores + _LOOP_COST + _RUN_TIME_FORMULA_COST * formulas
-    )
+    formulas = _RUN_TIME_FORMULA_COST * (len(tile.detours) + len(tile.fills))
+    return count * (_operations(tile.network, vectors) + _LOOP_COST + formulas)
 
 
-def _formulas(box: Box) -> list[frozenset[Expr]]:
+def _formulas(box: _Box) -> list[frozenset[Expr]]:
     """The variables of each detour, and those of all guards together, since they have an order."""
     guards = frozenset(ex.variables(*(guard for guard, _ in box.fills)))
     return [guards, *(frozenset(ex.variables(detour)) for detour in box.detours)]
 
 
 def _options(
-    box: Box, itemsize: int, vector_bytes: int, line: int
+    box: _Box, vector_bytes: int, line: int
 ) -> Iterator[tuple[tuple[int, ...], frozenset[Expr], int]]:
     """(tile sizes, the irregular axes that lie inside, bytes in a vector)."""
     groups: list[frozenset[Expr]] = []
@@ -88,38 +179,26 @@ def _options(
         linked = [group for group in groups if group & variables]
         groups = [g for g in groups if g not in linked] + [variables.union(*linked)]
     irregular, small = frozenset[Expr]().union(*groups), frozenset[Expr]()
+    constant = {axis.var for axis in box.axes if not axis.is_symbolic}
+    groups = [group for group in groups if group <= constant]
     for group in sorted(groups, key=lambda g: max(a.dst for a in box.axes if a.var in g)):
         if math.prod(a.extent for a in box.axes if a.var in small | group) <= _MOST_IRREGULAR_CELLS:
             small |= group
     widths = [w for w in (vector_bytes, vector_bytes // 2, vector_bytes // 4) if w >= 16]
-    for inside, src_width, dst_width in itertools.product(
-        {small: 0, frozenset(): 0}, widths, widths
+    for inside, src_width, dst_width, src_exact, dst_exact in itertools.product(
+        {small: 0, frozenset(): 0}, widths, widths, (True, False), (True, False)
     ):
-        for src_exact, dst_exact in itertools.product((True, False), repeat=2):
-            sizes = {axis: axis.extent if axis.var in inside else 1 for axis in box.axes}
-            free = [axis for axis in box.axes if axis.var in inside or axis.var not in irregular]
-            _grow(
-                sizes,
-                [(a, a.dst) for a in free],
-                itemsize,
-                line or dst_width,
-                dst_exact or bool(line),
-                slack=1,
-            )
-            _grow(
-                sizes,
-                [(a, abs(a.src)) for a in free if a.src],
-                itemsize,
-                src_width,
-                src_exact,
-                slack=4,
-            )
-            yield tuple(sizes.values()), inside, max(src_width, dst_width)
+        sizes = {axis: axis.extent if axis.var in inside else 1 for axis in box.axes}
+        free = [axis for axis in box.axes if axis.var in inside or axis.var not in irregular]
+        writes, reads = [(a, a.dst) for a in free], [(a, abs(a.src)) for a in free if a.src]
+        _grow(sizes, writes, box.itemsize, line or dst_width, dst_exact or bool(line), slack=1)
+        _grow(sizes, reads, box.itemsize, src_width, src_exact, slack=4)
+        yield tuple(sizes.values()), inside, max(src_width, dst_width)
 
 
 def _grow(
-    sizes: dict[Axis, int],
-    strides: list[tuple[Axis, int]],
+    sizes: dict[_Axis, int],
+    strides: list[tuple[_Axis, int]],
     itemsize: int,
     width: int,
     exact: bool,
@@ -133,38 +212,49 @@ def _grow(
         wanted = width // math.gcd(stride, width) if exact else -(-width // stride)
         sizes[axis] = min(max(sizes[axis], wanted), axis.extent)
         span = max(span, stride * sizes[axis])
-        if sizes[axis] < axis.extent:
+        if sizes[axis] < axis.extent or axis.is_symbolic:
             return
 
 
+def _offsets(sizes: Sequence[int], strides: Sequence[int]) -> list[int]:
+    offsets = [0]
+    for size, stride in zip(sizes, strides, strict=True):
+        offsets = [offset + k * stride for offset in offsets for k in range(size)]
+    return offsets
+
+
 def _build(
-    box: Box, itemsize: int, sizes: tuple[int, ...], inside: frozenset[Expr], width: int
+    box: _Box, vectors: Vectors, sizes: tuple[int, ...], inside: frozenset[Expr], width: int
 ) -> Tile:
-    unit = min(itemsize, _WIDEST_LANE)
-    starts = range(0, itemsize, unit)
+    unit = min(box.itemsize, _WIDEST_LANE)
+    starts = range(0, box.itemsize, unit)
     fixed = [detour for detour in box.detours if inside.issuperset(ex.variables(detour))]
     fills_are_fixed = _formulas(box)[0] <= inside
     fills = box.fills if fills_are_fixed else ()
-    source = sum((axis.src * axis.var for axis in box.axes), sum(fixed, ex.as_expr(0)))
-    target = sum((axis.dst * axis.var for axis in box.axes), ex.as_expr(0))
     grid = {axis.var: range(size) for axis, size in zip(box.axes, sizes, strict=True)}
-    sources, places, *guards = (
+    detours, *guards = (
         values.ravel().tolist()
-        for values in evaluate_on_grid([source, target, *(g for g, _ in fills)], grid)
+        for values in evaluate_on_grid([sum(fixed, ex.as_expr(0)), *(g for g, _ in fills)], grid)
     )
-    targets = [place + start for place in places for start in starts]
+    sources = _offsets(sizes, [axis.src for axis in box.axes])
+    targets = [at + k for at in _offsets(sizes, [axis.dst for axis in box.axes]) for k in starts]
 
     def network(cells: Sequence[Content]) -> Network:
         lanes = [x + k if isinstance(x, int) else x[k : k + unit] for x in cells for k in starts]
-        return shuffles.derive(lanes, targets, unit, width // unit)
+        arguments = lanes, targets, unit, width // unit
+        halved = shuffles.derive_by_halves(*arguments) if vectors.in_halves and width > 16 else None
+        found = [shuffles.derive(*arguments), *([halved] if halved else [])]
+        return min(found, key=lambda option: _operations(option, vectors))
 
     cells = [
-        next((data for (_, data), holds in zip(fills, guards, strict=True) if holds[k]), offset)
-        for k, offset in enumerate(sources)
+        next((data for (_, data), holds in zip(fills, guards, strict=True) if holds[k]), at + more)
+        for k, (at, more) in enumerate(zip(sources, detours, strict=True))
     ]
-    late = (
-        () if fills_are_fixed else tuple((g, network([data] * len(cells))) for g, data in box.fills)
-    )
+    late = () if fills_are_fixed else box.fills
     return Tile(
-        sizes, network(cells), tuple(d for d in box.detours if d not in fixed), late, len(starts)
+        sizes,
+        network(cells),
+        tuple(detour for detour in box.detours if detour not in fixed),
+        tuple((guard, network([data] * len(cells))) for guard, data in late),
+        len(starts),
     )

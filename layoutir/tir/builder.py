@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +12,7 @@ from tvm import tirx
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
-from layoutir.tir.expressions import all_to_tvm, int64, new_variable
+from layoutir.tir.expressions import int64, new_variable, node_to_tvm
 
 POINTER = tvm.ir.PointerType(tvm.ir.PrimType("uint8"), "global")
 # Kernels address memory in bytes from a raw pointer, so their buffers have no real extent.
@@ -29,7 +30,7 @@ class FunctionBuilder:
         self.name = name
         self._params: list[Any] = []
         self._blocks: list[list[Any]] = [[]]
-        self._variables: dict[Expr, Any] = {}
+        self._known = ChainMap[Expr, Any]()
         self._count = 0
 
     def _emit(self, statement: Any) -> None:
@@ -41,27 +42,68 @@ class FunctionBuilder:
         self._emit(tirx.Bind(variable, value))
         return variable
 
-    def _held(self, value: Any) -> Any:
-        """Keep a vector in a local slot, which LLVM turns into a register.
-
-        TVM's analyzer expands bound names, which on a network of shuffles takes exponential time.
-        """
+    def _slot(self, dtype: str, count: int = 1) -> Any:
         self._count += 1
-        slot = tirx.decl_buffer(
-            (1,), str(value.ty.dtype), f"v{self._count}", scope="local", layout=None
-        )
+        slot = tirx.decl_buffer((count,), dtype, f"v{self._count}", scope="local", layout=None)
         self._emit(tirx.AllocBuffer(slot))
+        return slot
+
+    def held(self, value: Any) -> Any:
+        """Keep a value in a local slot, which LLVM turns into a register.
+
+        TVM's analyzer expands bound names, which on values that build on one another takes
+        exponential time.
+        """
+        slot = self._slot(str(value.ty.dtype))
         self._emit(tirx.BufferStore(slot, value, [0]))
         return tirx.BufferLoad(slot, [0])
 
-    def _tir(self, value: Any) -> Any:
-        if isinstance(value, Expr | int):
-            return all_to_tvm([value], self._variables, self._named)[0]
-        return value
+    def tir(self, value: Any) -> Any:
+        """TVM's form of a value. Each operator is computed once, for the rest of this block."""
+        if not isinstance(value, Expr | int):
+            return value
+        root, known = ex.as_expr(value), self._known
+        pending = [root]
+        while pending:
+            node = pending[-1]
+            if node in known:
+                pending.pop()
+            elif missing := [arg for arg in node.args if arg not in known]:
+                pending += missing
+            else:
+                known[node] = self._compute(node, [known[arg] for arg in node.args])
+        return known[root]
 
-    def _integer(self, variable: Any) -> Expr:
-        index = ex.index_var(f"{variable.name}.{len(self._variables)}")
-        self._variables[index] = variable
+    def _compute(self, node: Expr, args: list[Any]) -> Any:
+        if node.op in ("index", "size"):
+            raise AssertionError(f"`{node}` has no value here")
+        if not args or ex.is_condition(node):
+            return node_to_tvm(node, args)
+        if node.op in ex.DIVISIONS and node.args[1].op != "const":
+            # Formulas are also computed where they are not used, so 0 must not trap.
+            zero = tirx.EQ(args[1], int64(0))
+            value = node_to_tvm(node, [args[0], self.held(tirx.Select(zero, int64(1), args[1]))])
+            return self.held(tirx.Select(zero, args[0] if node.op == "%" else int64(0), value))
+        return self.held(node_to_tvm(node, args))
+
+    def remember(self, *formulas: IntLike) -> None:
+        """Compute now, outside any later loop, the parts of `formulas` that depend on sizes alone."""
+
+        def visit(node: Expr, args: list[bool]) -> bool:
+            fixed = node.op != "index" and all(args)
+            if fixed and args and not ex.is_condition(node):
+                self.tir(node)
+            return fixed
+
+        ex.fold([ex.as_expr(formula) for formula in formulas], visit)
+
+    def define(self, sizes: Mapping[Expr, Any]) -> None:
+        self._known.update({size: self.tir(value) for size, value in sizes.items()})
+
+    def _integer(self, value: Any) -> Expr:
+        self._count += 1
+        index = ex.index_var(f"value.{self._count}")
+        self._known[index] = value
         return index
 
     def integer_param(self, name: str) -> Expr:
@@ -72,40 +114,79 @@ class FunctionBuilder:
         self._params.append(tirx.Var(name, POINTER))
         return self._params[-1]
 
-    def tensor_param(self, name: str, shape: Sequence[int], dtype: str) -> Any:
-        """A row-major tensor whose shape and dtype TVM checks; gives its data pointer."""
-        extents = [int64(extent) for extent in shape]
+    def tensor_param(
+        self, name: str, shape: Sequence[IntLike], dtype: str
+    ) -> tuple[Any, list[IntLike]]:
+        """A row-major tensor's data and extents. TVM checks its dtype and constant extents."""
+        extents = [
+            int64(n) if isinstance(n, int) else new_variable(f"{name}{k}")
+            for k, n in enumerate(shape)
+        ]
         self._params.append(tirx.decl_buffer(extents, dtype, name, data_alignment=1, layout=None))
-        return self._params[-1].data
+        pairs = zip(shape, extents, strict=True)
+        found = [n if isinstance(n, int) else self._integer(extent) for n, extent in pairs]
+        return self._params[-1].data, found
 
     def as_pointer(self, address: Expr) -> Any:
-        return tirx.reinterpret(POINTER, tirx.Cast("uint64", self._tir(address)))
+        return tirx.reinterpret(POINTER, tirx.Cast("uint64", self.tir(address)))
 
     def as_address(self, pointer: Any) -> Expr:
-        return self.let(tirx.Cast("int64", tirx.reinterpret("uint64", pointer)), "address")
+        return self.let(tirx.Cast("int64", tirx.reinterpret("uint64", pointer)))
 
-    def memory(self, pointer: Any, name: str) -> Any:
-        buffer = tirx.decl_buffer(
-            (int64(_UNBOUNDED),), "uint8", name, data_alignment=1, layout=None
-        )
+    def memory(self, pointer: Any, name: str, dtype: str = "uint8") -> Any:
+        buffer = tirx.decl_buffer((int64(_UNBOUNDED),), dtype, name, data_alignment=1, layout=None)
         self._emit(tirx.DeclBuffer(buffer, data=pointer))
         return buffer
 
-    def address(self, memory: Any, offset: IntLike) -> Any:
-        return tirx.address_of(tirx.BufferLoad(memory, [self._tir(offset)]))
+    def words(self, pointer: Any, name: str) -> Any:
+        return self.memory(pointer, name, "int64")
 
-    def let(self, value: Any, name: str) -> Expr:
-        """Compute an integer once."""
-        if isinstance(value, int) or (isinstance(value, Expr) and not value.args):
+    def local_words(self, values: Sequence[IntLike]) -> Any:
+        """A pointer to these words, on the stack."""
+        words = self._slot("int64", len(values))
+        for k, value in enumerate(values):
+            self.set_word(words, k, value)
+        return self.address(words, 0)
+
+    def word(self, words: Any, k: IntLike) -> Expr:
+        return self.let(tirx.BufferLoad(words, [self.tir(k)]))
+
+    def set_word(self, words: Any, k: IntLike, value: IntLike) -> None:
+        self._emit(tirx.BufferStore(words, self.tir(value), [self.tir(k)]))
+
+    def variable(self) -> Any:
+        """One word that may change."""
+        return self._slot("int64")
+
+    def address(self, memory: Any, offset: IntLike) -> Any:
+        return tirx.address_of(tirx.BufferLoad(memory, [self.tir(offset)]))
+
+    def let(self, value: Any) -> Expr:
+        """Compute an integer here."""
+        if isinstance(value, Expr | int):
+            self.tir(value)
             return ex.as_expr(value)
-        return self._integer(self._named(self._tir(value), name))
+        return self._integer(self.held(value))
+
+    def quotient(self, a: IntLike, b: IntLike) -> Expr:
+        """`a // b` for `a >= 0` and `b > 0`, which is cheaper."""
+        return self._unsigned("//", tirx.Div, a, b)
+
+    def remainder(self, a: IntLike, b: IntLike) -> Expr:
+        return self._unsigned("%", tirx.Mod, a, b)
+
+    def _unsigned(self, op: str, node: Any, a: IntLike, b: IntLike) -> Expr:
+        if not (plain := ex.binary(op, a, b)).args:
+            return plain
+        operands = (tirx.Cast("uint64", self.tir(x)) for x in (a, b))
+        return self.let(tirx.Cast("int64", node(*operands)))
 
     def call(self, function: str, *args: Any, returns: str = "int32") -> Any:
-        return tirx.call_extern(returns, function, *map(self._tir, args))
+        return tirx.call_extern(returns, function, *map(self.tir, args))
 
     def ask(self, function: str, *args: Any) -> Expr:
         """Call a function that gives an integer."""
-        return self.let(self.call(function, *args, returns="int64"), "answer")
+        return self.let(self.call(function, *args, returns="int64"))
 
     def call_for_pointer(self, function: str, *args: Any) -> Any:
         return self._named(self.call(function, *args, returns=POINTER), "pointer")
@@ -116,16 +197,23 @@ class FunctionBuilder:
     def leave(self) -> None:
         self._emit(tirx.Return(tirx.IntImm("int32", 0)))
 
-    def check(self, condition: Expr, kind: str, message: str) -> None:
+    def negation(self, condition: Any) -> Any:
+        return tirx.Not(self.tir(condition))
+
+    def check(self, condition: Any, kind: str, message: str) -> None:
         # The condition goes first, although the Python signature names the kind first.
         self._emit(
             tirx.AssertStmt(
-                self._tir(condition), tvm.ir.StringImm(kind), [tvm.ir.StringImm(message)]
+                self.tir(condition), tvm.ir.StringImm(kind), [tvm.ir.StringImm(message)]
             )
         )
 
+    def _open(self) -> None:
+        self._blocks.append([])
+        self._known = self._known.new_child()
+
     def _block(self) -> Any:
-        statements = self._blocks.pop()
+        statements, self._known = self._blocks.pop(), self._known.parents
         return (
             tirx.SeqStmt(statements)
             if len(statements) > 1
@@ -137,30 +225,36 @@ class FunctionBuilder:
         if count in (1, ex.as_expr(1)):
             yield ex.as_expr(0)
             return
-        variable, extent = new_variable(name), self._tir(count)
-        self._blocks.append([])
+        variable, extent = new_variable(name), self.tir(count)
+        self._open()
         yield self._integer(variable)
         body = self._block()
         self._emit(tirx.For(variable, int64(0), extent, tirx.ForKind.SERIAL, body))
 
     @contextmanager
-    def when(self, condition: Expr) -> Iterator[None]:
-        if condition == ex.TRUE:
-            yield
-            return
-        test = self._tir(condition)
-        self._blocks.append([])
+    def when(self, condition: Any) -> Iterator[None]:
+        test = self.tir(condition)
+        self._open()
         yield
         body = self._block()
         self._emit(tirx.IfThenElse(test, body, None))
 
+    @contextmanager
+    def otherwise(self) -> Iterator[None]:
+        """The other branch of the `when` that has just ended."""
+        branch = self._blocks[-1].pop()
+        self._open()
+        yield
+        body = self._block()
+        self._emit(tirx.IfThenElse(branch.condition, branch.then_case, body))
+
     def _bytes_at(self, offset: IntLike, count: int) -> Any:
-        start = self._tir(offset)
+        start = self.tir(offset)
         return tirx.Ramp(start, int64(1), count) if count > 1 else start
 
     def load(self, memory: Any, offset: IntLike, unit: int, lanes: int) -> Any:
         value = tirx.BufferLoad(memory, [self._bytes_at(offset, unit * lanes)])
-        return self._held(tirx.reinterpret(_vector_type(unit, lanes), value))
+        return self.held(tirx.reinterpret(_vector_type(unit, lanes), value))
 
     def as_bytes(self, value: Any) -> Any:
         dtype = value.ty.dtype
@@ -176,13 +270,13 @@ class FunctionBuilder:
         scalars = [tirx.const(int.from_bytes(lane, "little"), kind) for lane in distinct]
         if len(distinct) == 1:
             # Held, because TVM takes a reinterpreted constant 0 for a null pointer.
-            return self._held(tirx.Broadcast(scalars[0], len(lanes)) if lanes[1:] else scalars[0])
+            return self.held(tirx.Broadcast(scalars[0], len(lanes)) if lanes[1:] else scalars[0])
         return self.shuffle(scalars, [distinct.index(lane) for lane in lanes])
 
     def shuffle(self, operands: Sequence[Any], picks: Sequence[int]) -> Any:
         # TVM wants at least as many lanes going in as coming out.
         copies = -(-len(picks) // sum(operand.ty.dtype.lanes for operand in operands))
-        return self._held(tirx.Shuffle(list(operands) * copies, list(picks)))
+        return self.held(tirx.Shuffle(list(operands) * copies, list(picks)))
 
     def finish(self, returns: str = "int32", llvm: str | None = None) -> Any:
         """The `PrimFunc`. Functions that `llvm` defines are inlined wherever they are called."""

@@ -49,34 +49,24 @@ def new_variable(name: str) -> Any:
     return tirx.Var(name, "int64")
 
 
-def all_to_tvm(
-    roots: Sequence[IntLike],
-    variables: Mapping[Expr, Any],
-    name: Callable[[Any], Any] | None = None,
-) -> list[Any]:
-    """`name` may bind each subexpression that is used twice, since TVM walks DAGs as trees."""
-    nodes = [ex.as_expr(root) for root in roots]
-    uses: dict[int, int] = {}
-    for node in ex.walk(*nodes) if name else ():
-        for arg in node.args:
-            uses[id(arg)] = uses.get(id(arg), 0) + 1
+def node_to_tvm(node: Expr, args: Sequence[Any]) -> Any:
+    """A constant, or an operator whose operands are already TVM's."""
+    if node.op == "const":
+        return int64(node.leaf)
+    if node.op == "bool":
+        return tirx.const(node.leaf, "bool")
+    if node.op != "ceildiv":
+        return reduce(_NODES[node.op], args)
+    if node.args[1].op == "const" and node.args[1].leaf > 0:
+        return tirx.FloorDiv(tirx.Add(args[0], int64(node.args[1].leaf - 1)), args[1])
+    return tirx.Sub(int64(0), tirx.FloorDiv(tirx.Sub(int64(0), args[0]), args[1]))
 
+
+def all_to_tvm(roots: Sequence[IntLike], variables: Mapping[Expr, Any]) -> list[Any]:
     def visit(node: Expr, args: list[Any]) -> Any:
-        if node.op == "const":
-            return int64(node.leaf)
-        if node.op == "bool":
-            return tirx.const(node.leaf, "bool")
-        if not args:
-            return variables[node]
-        if node.op == "ceildiv":
-            value = tirx.Sub(int64(0), tirx.FloorDiv(tirx.Sub(int64(0), args[0]), args[1]))
-            if node.args[1].op == "const" and node.args[1].leaf > 0:
-                value = tirx.FloorDiv(tirx.Add(args[0], int64(node.args[1].leaf - 1)), args[1])
-        else:
-            value = reduce(_NODES[node.op], args)
-        return name(value) if name and uses.get(id(node), 0) > 1 else value
+        return variables[node] if node.op in ("index", "size") else node_to_tvm(node, args)
 
-    return ex.fold(nodes, visit)
+    return ex.fold([ex.as_expr(root) for root in roots], visit)
 
 
 def to_tvm(root: IntLike, variables: Mapping[Expr, Any]) -> Any:

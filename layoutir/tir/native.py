@@ -6,8 +6,11 @@ to 32 bits have nothing to add to finished loops, and could only change what the
 
 from __future__ import annotations
 
+import shutil
+import subprocess
 import sys
-from collections.abc import Collection, Mapping
+import tempfile
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -33,28 +36,43 @@ def llvm_target(cpu: str, features: Collection[str] = (), triple: str | None = N
     return tvm.target.Target(description)
 
 
-def module_of(functions: Mapping[str, Any]) -> Any:
-    return tvm.IRModule(dict(functions))
+def module_of(functions: Iterable[Any]) -> Any:
+    return tvm.IRModule({str(f.attrs["global_symbol"]): f for f in functions})
 
 
-def build(module: Any, target: Any, entry: str) -> Any:
+def build(module: Any, target: Any, entry: str | None = None) -> Any:
     """`entry` gets TVM's calling convention and checks; the other functions keep C's."""
     passes = tirx.transform
     with tvm.transform.PassContext():
-        packed = tvm.IRModule({entry: module[entry].with_attr("target", target.with_host(target))})
-        lowered = passes.LowerTVMBuiltin()(passes.MakePackedAPI()(packed))
+        lowered = tvm.IRModule()
+        if entry is not None:
+            lowered[entry] = module[entry].with_attr("target", target.with_host(target))
+            lowered = passes.LowerTVMBuiltin()(passes.MakePackedAPI()(lowered))
         for name, function in module.functions_items():
             if name.name_hint != entry:
                 lowered[name] = function.with_attr("target", target)
         return tvm.get_global_func("target.build.llvm")(passes.LowerIntrin()(lowered), target)
 
 
-def link(module: Any, path: Path) -> None:
-    """Write a shared library, which takes a C++ compiler to link."""
+def linker() -> str | None:
+    return next(filter(None, map(shutil.which, ("cc", "gcc", "clang", "g++", "clang++"))), None)
+
+
+def link(module: Any) -> bytes:
+    """A built module as a shared library."""
+    program = linker()
+    if program is None:
+        raise LayoutError("linking a kernel takes a C compiler; install gcc or clang")
+    # Kernels loaded side by side share function names, and must each call their own.
+    options = ["-pthread", "-Wl,-Bsymbolic"] if sys.platform == "linux" else []
     try:
-        # Kernels loaded side by side share function names, and must each call their own.
-        module.export_library(
-            str(path), options=["-pthread", "-Wl,-Bsymbolic"] if sys.platform == "linux" else []
-        )
-    except (RuntimeError, ValueError) as error:
-        raise LayoutError(f"cannot link the kernel; is g++ or clang++ installed? {error}") from None
+        with tempfile.TemporaryDirectory() as folder:
+            code, library = Path(folder, "kernel.o"), Path(folder, "kernel.so")
+            module.write_to_file(str(code), "o")
+            command = [program, "-shared", *options, str(code), "-o", str(library)]
+            subprocess.run(command, check=True, capture_output=True, text=True)
+            return library.read_bytes()
+    except subprocess.CalledProcessError as error:
+        raise LayoutError(f"{program} cannot link the kernel: {error.stderr.strip()}") from None
+    except (OSError, RuntimeError) as error:
+        raise LayoutError(f"cannot link the kernel: {error}") from None

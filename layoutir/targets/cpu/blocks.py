@@ -1,15 +1,17 @@
-"""Blocks: the groups of tiles that are moved together, sized for long runs on both sides."""
+"""Blocks: the groups of tiles that are moved together, sized for long runs on both sides.
+
+Sizes are formulas, so that one piece of code suits every shape. On constants they fold to numbers.
+"""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import Expr, IntLike
 from layoutir.plan import Box
-from layoutir.plan.shuffles import Load
-from layoutir.plan.tiles import Tile
+from layoutir.plan.estimates import typical
 from layoutir.targets.cpu.machine import LINE
 
 
@@ -23,62 +25,73 @@ class BlockGoals:
     most: int
 
 
-def loop_order(box: Box) -> list[int]:
-    """Axes from the outermost loop in: by the input's strides, so that reads stay sequential."""
-    return sorted(range(len(box.axes)), key=lambda k: -(abs(box.axes[k].src) or box.axes[k].dst))
+def folded(x: IntLike) -> IntLike:
+    return x.leaf if isinstance(x, Expr) and x.op == "const" else x
 
 
-def choose_block(box: Box, tile: Tile, itemsize: int, goals: BlockGoals) -> tuple[int, ...]:
-    """Grow the tile along whichever side is further from its goal, for as long as it fits."""
-    axes, block = box.axes, list(tile.sizes)
-    writes = sorted((axis.dst, k) for k, axis in enumerate(axes))
-    reads = sorted((abs(axis.src), k) for k, axis in enumerate(axes) if axis.src)
+def magnitude(stride: IntLike) -> IntLike:
+    return -stride if typical(stride) < 0 else stride
 
-    def run(side: list[tuple[int, int]]) -> tuple[int, int | None]:
-        """The bytes that the block covers without a gap, and the axis that would extend them."""
-        span = itemsize
-        for stride, k in side:
-            if stride > max(2 * span, LINE):
-                break
-            span = max(span, stride * block[k])
-            if block[k] < axes[k].extent:
-                return span, k
-        return span, None
 
-    def grow(k: int) -> bool:
-        """To the next size that cuts the axis evenly."""
-        n, t = axes[k].extent, tile.sizes[k]
-        parts = -(-n // block[k]) * 3 // 4
-        size = min(max(-(-n // (parts * t)) * t, block[k] + t), n)
-        fits = math.prod(block) // block[k] * size * itemsize <= goals.most
-        block[k] = size if fits else block[k]
-        return fits
+def volume(extents: Sequence[IntLike], unit: IntLike = 1) -> IntLike:
+    for extent in extents:
+        unit = unit * extent
+    return folded(unit)
 
-    full: set[int | None] = {None}
-    while True:
-        sides = [(*run(writes), goals.write_run), (*run(reads), goals.read_run)]
-        short = [(span / goal, k) for span, k, goal in sides if k not in full and span < goal]
-        if not short:
+
+def source_order(box: Box) -> list[int]:
+    """Axes from the outermost loop in, so that reads stay sequential."""
+    strides = [abs(typical(axis.src)) or typical(axis.dst) for axis in box.axes]
+    return sorted(range(len(strides)), key=lambda k: -strides[k])
+
+
+def row_axis(box: Box, tile: Sequence[int], itemsize: int, goal: int) -> int:
+    """A row of about `goal` consecutive output bytes runs along this axis and all of later ones."""
+    k, span = len(box.axes), itemsize
+    while k > 0 and box.axes[k - 1].dst == span:
+        k -= 1
+        extent = box.axes[k].extent
+        if not isinstance(extent, int) or (span * extent >= 2 * goal and tile[k] < extent):
             break
-        k = min(short)[1]
-        if k is not None and not grow(k):
-            full.add(k)
-    for k in reversed(loop_order(box)):
-        while block[k] < axes[k].extent and math.prod(block) * itemsize < goals.least and grow(k):
-            pass
+        span *= extent
+    return k
+
+
+def choose_block(
+    box: Box, tile: Sequence[int], itemsize: int, goals: BlockGoals
+) -> tuple[IntLike, ...]:
+    """Extend the output's runs, then the input's while the block fits, then pad out a small one."""
+    axes, block = box.axes, list[IntLike](tile)
+
+    def grow(k: int, wanted: IntLike) -> None:
+        """To an even share of the axis, of between `wanted` and twice that, in whole tiles."""
+        n, t = axes[k].extent, tile[k]
+        if block[k] != n:
+            parts = ex.maximum(n // ex.maximum(wanted, block[k]), 1)
+            block[k] = folded(ex.minimum(ex.ceildiv(n, parts * t) * t, n))
+
+    def room(k: int, limit: int) -> IntLike:
+        return limit // volume([*block[:k], *block[k + 1 :]], itemsize)
+
+    def gapless(side: list[tuple[IntLike, int]], goal: int) -> list[tuple[IntLike, int]]:
+        """The fastest axes that lie end to end, less any that start beyond the goal."""
+        span, kept = itemsize, []
+        for stride, k in sorted(side, key=lambda pair: typical(pair[0])):
+            if typical(stride) > max(2 * span, LINE):
+                break
+            span = max(span, typical(stride) * max(typical(axes[k].extent), 1))
+            kept += [] if isinstance(stride, int) and stride >= goal else [(stride, k)]
+        return kept
+
+    for k in range(row_axis(box, tile, itemsize, goals.write_run) + 1, len(axes)):
+        block[k] = axes[k].extent
+    for stride, k in gapless([(a.dst, k) for k, a in enumerate(axes)], goals.write_run):
+        grow(k, ex.ceildiv(goals.write_run * 3 // 4, stride))
+    reads = [(magnitude(a.src), k) for k, a in enumerate(axes) if a.src != 0]
+    for stride, k in gapless(reads, goals.read_run):
+        grow(k, ex.minimum(ex.ceildiv(goals.read_run * 3 // 4, stride), room(k, goals.most)))
+    for k in reversed(source_order(box)):
+        size = volume(block, itemsize)
+        if not isinstance(size, int) or size < goals.least:
+            grow(k, room(k, goals.least))
     return tuple(block)
-
-
-def lines_read(box: Box, tile: Tile, block: tuple[int, ...]) -> list[int]:
-    """An offset from a block's first source cell into each cache line that it reads."""
-    loads = [value for value in tile.network.values if isinstance(value, Load)]
-    if tile.detours or not loads:
-        return []
-    ends = [(load.offset, load.offset + load.lanes * tile.network.unit - 1) for load in loads]
-    offsets = np.array(ends).ravel()
-    for axis, size, extent in zip(box.axes, tile.sizes, block, strict=True):
-        corners = np.minimum(np.arange(0, extent, size), extent - size)
-        offsets = np.unique(np.add.outer(corners * axis.src, offsets))
-    # The block's alignment is not known, so step by lines from the start of each run to its end.
-    runs = np.split(offsets, np.flatnonzero(np.diff(offsets) > LINE) + 1)
-    return [x for run in runs for x in (*range(int(run[0]), int(run[-1]), LINE), int(run[-1]))]

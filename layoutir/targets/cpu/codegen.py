@@ -1,86 +1,181 @@
-"""A schedule as a TIR module: an entry that starts threads, and a worker that takes tasks."""
+"""Schedules as a TIR module: an entry that starts threads, and a worker that takes tasks."""
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 from layoutir.arith import expr as ex
-from layoutir.arith.expr import IntLike
-from layoutir.targets.cpu.loops import Buffers, write_task
-from layoutir.targets.cpu.machine import LINE
-from layoutir.targets.cpu.runtime import MAX_THREADS, WORKER, llvm_helpers
-from layoutir.targets.cpu.schedule import Schedule
+from layoutir.arith.expr import Expr, IntLike
+from layoutir.errors import LayoutError
+from layoutir.ir.binding import size_formulas
+from layoutir.ir.chain import Chain
+from layoutir.targets.cpu import abi, prefetch, runtime
+from layoutir.targets.cpu.loops import Buffers, RouteWriter
+from layoutir.targets.cpu.machine import LINE, Machine
+from layoutir.targets.cpu.schedule import OUT_ADDRESS, STAGE_BYTES, Schedule
 from layoutir.tir import native
 from layoutir.tir.builder import FunctionBuilder
+from layoutir.tir.overflow import may_overflow
 
 TENSOR_ENTRY = "main"
 ADDRESS_ENTRY = "at_addresses"
+_ARGUMENTS = ("src", "dst", "order", "failure")
 
 # Enough to even out threads that start late or run slowly, few enough to keep prefetches useful.
 _BATCHES_PER_THREAD = 24
 
 
 @dataclass(frozen=True)
-class Signature:
-    input_shape: tuple[int, ...]
-    output_shape: tuple[int, ...]
-    dtype: str
+class Program:
+    machine: Machine
+    parameters: tuple[Expr, ...]
+    schedule: Schedule
+    general: Schedule | None = None
+    """The same chain for any strides."""
+
+    @property
+    def schedules(self) -> list[Schedule]:
+        return [self.schedule, *([self.general] if self.general else [])]
+
+    def module(self, *callers: Any) -> Any:
+        functions = [_entry(self), _worker(self), *callers]
+        routes = (route for routes in self.schedule.boxes for route in routes)
+        functions += [prefetch.lister()] if any(map(prefetch.prefetches, routes)) else []
+        return native.module_of(functions)
 
 
-def generate(schedule: Schedule, threads: int | None, signature: Signature | None) -> Any:
-    """With a signature the entry takes two tensors; otherwise, their addresses."""
-    tables: dict[str, list[int]] = {}
-    worker = _worker(schedule, tables)
-    f = FunctionBuilder(TENSOR_ENTRY if signature else ADDRESS_ENTRY)
-    if signature is None:
-        src, dst = f.integer_param("src"), f.integer_param("dst")
-    else:
-        x = f.tensor_param("x", signature.input_shape, signature.dtype)
-        y = f.tensor_param("y", signature.output_shape, signature.dtype)
-        src, dst = f.as_address(x), f.as_address(y)
-    count: IntLike = min(schedule.useful_threads, threads or MAX_THREADS, MAX_THREADS)
-    if threads is None and count != 1:
-        count = f.let(ex.maximum(ex.minimum(count, f.ask("usable_cores")), 1), "threads")
-    batch = ex.ceildiv(schedule.tasks, _BATCHES_PER_THREAD * count)
-    taken = f.ask("run_job", src, dst, batch, count)
-    f.check(ex.ge(taken, schedule.tasks), "MemoryError", "no memory for the staging buffer")
-    entry = f.finish("", llvm_helpers(schedule.machine, tables))
-    return native.module_of({f.name: entry, WORKER: worker})
+def _read_parameters(f: FunctionBuilder, program: Program, order: Any) -> None:
+    f.define({size: f.word(order, k) for k, size in enumerate(program.parameters, abi.PARAMETERS)})
 
 
-def _worker(schedule: Schedule, tables: dict[str, list[int]]) -> Any:
-    f = FunctionBuilder(WORKER)
-    job = f.pointer_param("job")
-    src, dst, batch = (f.ask("job_word", job, k) for k in range(3))
-    allocation = stage = None
-    if schedule.stage_bytes:
-        # With room to align it, and for the vectors that read a little past either end of a row.
-        allocation = f.call_for_pointer("malloc", schedule.stage_bytes + 3 * LINE)
-        start = f.as_address(allocation)
-        with f.when(ex.eq(start, 0)):
+def _entry(program: Program) -> Any:
+    f, schedule = FunctionBuilder(abi.ENTRY), program.schedule
+    src, dst, address, failure = map(f.integer_param, _ARGUMENTS)
+    failed = f.words(f.as_pointer(failure), "failed")
+    order = f.words(f.as_pointer(address), "words")
+    _read_parameters(f, program, order)
+    if program.parameters:
+        boxes = [box for each in program.schedules for box in each.plan.boxes]
+        groups = [(box.formulas, {a.var: a.extent for a in box.axes}) for box in boxes]
+        with f.when(may_overflow(f, [*groups, ([schedule.plan.output_bytes], {})])):
+            f.set_word(failed, 0, abi.OVERFLOW)
             f.leave()
-        stage = f.memory(f.as_pointer(ex.binary("&", start + 2 * LINE - 1, -LINE)), "stage")
-    buffers = Buffers(
-        f.memory(f.as_pointer(src), "src"), f.memory(f.as_pointer(dst), "dst"), dst, stage, tables
-    )
-    is_aligned = ex.eq(ex.binary("&", dst, LINE - 1), 0)
-    with f.loop("turn", schedule.tasks + 1):
-        first = f.ask("take_tasks", job, batch)
-        with f.when(ex.ge(first, schedule.tasks)):
-            if schedule.streams:
-                f.run("store_fence")
+    threads = f.variable()
+    f.set_word(threads, 0, ex.minimum(schedule.useful_threads, runtime.MAX_THREADS))
+    with f.when(ex.ge(f.word(threads, 0), 2)):
+        useful, asked = f.word(threads, 0), f.word(order, abi.THREADS)
+        with f.when(ex.ge(asked, 1)):
+            f.set_word(threads, 0, ex.minimum(useful, asked))
+        with f.otherwise():
+            f.set_word(threads, 0, ex.maximum(ex.minimum(useful, f.ask("usable_cores")), 1))
+    count, part, parts = f.word(threads, 0), f.word(order, abi.PART), f.word(order, abi.PARTS)
+    first, stop = (f.ask("portion", schedule.tasks, k, parts) for k in (part, part + 1))
+    batch = f.quotient(stop - first, _BATCHES_PER_THREAD * count) + 1
+    job = f.local_words([src, dst, address, batch, stop, first])
+    with f.when(ex.compare("<", f.ask("run_job", job, count), stop)):
+        f.set_word(failed, 0, abi.NO_MEMORY)
+    f.leave()
+    return f.finish(llvm=runtime.llvm_helpers(program.machine))
+
+
+def _worker(program: Program) -> Any:
+    f, schedule = FunctionBuilder(runtime.WORKER), program.schedule
+    pointer = f.pointer_param("job")
+    job = f.words(pointer, "shared")
+    src, dst, address, batch, stop = (f.word(job, k) for k in range(runtime.NEXT))
+    order = f.words(f.as_pointer(address), "order")
+    _read_parameters(f, program, order)
+    f.define({OUT_ADDRESS: dst})
+    streams = schedule.streams != ex.FALSE
+    allocation, stage, lists = _scratch(f, schedule.streams) if streams else (None, None, None)
+    memories = (f.memory(f.as_pointer(at), name) for at, name in ((src, "src"), (dst, "dst")))
+    buffers = Buffers(next(memories), src, next(memories), stage, lists, schedule.plan.itemsize)
+    tasks = f.let(schedule.tasks)
+    with f.loop("turn", stop + 1):
+        first = f.ask("take_tasks", pointer, batch)
+        with f.when(ex.ge(first, stop)):
             if allocation is not None:
-                f.run("free", allocation)
+                with f.when(schedule.streams):
+                    f.run("store_fence")
+                    f.run("free", f.as_pointer(allocation))
             f.leave()
-        with f.loop("task", ex.minimum(batch, schedule.tasks - first)) as step:
-            for box in schedule.boxes:
-                with ExitStack() as otherwise:
-                    if box.aligned is not None:
-                        with f.when(is_aligned):
-                            write_task(f, box.aligned, buffers, first + step, schedule.tasks)
-                        otherwise.enter_context(f.when(ex.negate(is_aligned)))
-                    write_task(f, box.general, buffers, first + step, schedule.tasks)
+        with f.loop("task", ex.minimum(batch, stop - first)) as step, ExitStack() as usual:
+            if program.general:
+                with f.when(ex.ge(f.word(order, abi.GENERAL), 1)):
+                    _write_task(f, program.general, buffers, first + step, tasks)
+                usual.enter_context(f.otherwise())
+            _write_task(f, schedule, buffers, first + step, tasks)
     f.leave()
     return f.finish()
+
+
+def _scratch(f: FunctionBuilder, needed: Expr) -> tuple[Expr, Any, Any]:
+    """A thread's allocation, and the staging buffer and prefetch lists in it."""
+    list_bytes, place = 8 * prefetch.LISTS * prefetch.LIST_WORDS, f.variable()
+    f.set_word(place, 0, 0)
+    with f.when(needed):
+        # With room to align it, and for the vectors that read a little past either end of a row.
+        pointer = f.call_for_pointer("malloc", list_bytes + STAGE_BYTES + 3 * LINE)
+        f.set_word(place, 0, f.as_address(pointer))
+        with f.when(ex.eq(f.word(place, 0), 0)):
+            f.leave()
+        prefetch.clear_lists(f, f.words(f.as_pointer(f.word(place, 0)), "fresh"))
+    start = f.word(place, 0)
+    stage = f.as_pointer(ex.binary("&", start + (list_bytes + 2 * LINE - 1), -LINE))
+    return start, f.memory(stage, "stage"), f.words(f.as_pointer(start), "lists")
+
+
+def _write_task(
+    f: FunctionBuilder, schedule: Schedule, buffers: Buffers, task: Expr, tasks: Expr
+) -> None:
+    numbers = itertools.count()
+    for place, routes in enumerate(schedule.boxes):
+        with ExitStack() as others:
+            for route in routes:
+                with f.when(route.when):
+                    RouteWriter(f, route, buffers, place, next(numbers)).write(task, tasks)
+                others.enter_context(f.otherwise())
+
+
+def address_entry() -> Any:
+    """The C entry, with TVM's calling convention."""
+    f = FunctionBuilder(ADDRESS_ENTRY)
+    f.run(abi.ENTRY, *map(f.integer_param, _ARGUMENTS))
+    return f.finish("")
+
+
+def tensor_entry(chain: Chain, parameters: Sequence[Expr], threads: int | None) -> Any:
+    """`main(x, y)` on row-major tensors. It reads the sizes off their shapes, and checks them."""
+    f = FunctionBuilder(TENSOR_ENTRY)
+    x, x_shape = f.tensor_param("x", chain.input_shape, chain.dtype)
+    y, y_shape = f.tensor_param("y", chain.output_shape, chain.dtype)
+    declared, actual = (*chain.input_shape, *chain.output_shape), [*x_shape, *y_shape]
+    sizes = size_formulas(declared, actual)
+    for size in parameters:
+        if size not in sizes:
+            raise LayoutError(
+                f"an exported kernel cannot read the size `{size}` off its tensors' shapes; "
+                f"fix it with chain.specialize({{{size.leaf!r}: ...}}), or --size {size}=..."
+            )
+    f.define(sizes)
+    matches = ex.all_equal(declared, actual)
+    if parameters:
+        safe = f.negation(may_overflow(f, [([*declared, chain.requirement], {})]))
+        f.check(safe, "ValueError", abi.FAILURES[abi.OVERFLOW])
+        shapes = f"x and y must have shapes {chain.input_shape} and {chain.output_shape}"
+        f.check(matches, "ValueError", shapes)
+    with f.when(ex.all_of(ex.ge(n, 1) for n in y_shape)):
+        for condition in (*(ex.ge(size, 1) for size in parameters), *chain.requirements):
+            f.check(condition, "ValueError", f"the kernel requires {condition}")
+        words: list[IntLike] = [min(threads or 0, runtime.MAX_THREADS), 0, 1, 0, *parameters]
+        failed = f.variable()
+        f.set_word(failed, 0, 0)
+        f.run(abi.ENTRY, *map(f.as_address, (x, y, f.local_words(words), f.address(failed, 0))))
+        status = f.word(failed, 0)
+        for failure, kind in ((abi.NO_MEMORY, "MemoryError"), (abi.OVERFLOW, "ValueError")):
+            f.check(ex.compare("!=", status, failure), kind, abi.FAILURES[failure])
+    return f.finish("")

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import platform
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from layoutir.tir import native
+from layoutir.plan.tiles import Vectors
 
 LINE = 64
 _USUAL_CACHE_BYTES = 16 << 20
+_STABLE_FACTS = ("vendor_id", "cpu family", "model", "stepping", "flags", "Features", "CPU ")
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,12 @@ class Machine:
     def vector_bytes(self) -> int:
         return 64 if "+avx512bw" in self.features else 32 if "+avx2" in self.features else 16
 
+    def vectors(self, count: int) -> Vectors:
+        return Vectors(self.vector_bytes, count, in_halves=self.vector_bytes == 32)
+
     def target(self) -> Any:
+        from layoutir.tir import native
+
         return native.llvm_target(self.cpu, self.features, self.triple)
 
 
@@ -46,7 +53,23 @@ def _last_level_cache_bytes() -> int:
 
 
 @cache
+def fingerprint() -> str:
+    """Text that differs wherever `host()` does. On Linux it is found without loading LLVM."""
+    try:
+        with open("/proc/cpuinfo", errors="replace") as file:
+            first_core = list(iter(lambda: file.readline().strip(), ""))
+    except OSError:
+        first_core = []
+    facts = [line for line in first_core if line.startswith(_STABLE_FACTS)]
+    if not any(line.startswith(("flags", "Features")) for line in facts):
+        return repr(host())
+    return repr((platform.machine(), facts, _last_level_cache_bytes()))
+
+
+@cache
 def host() -> Machine:
+    from layoutir.tir import native
+
     # A virtual machine may switch off features that its CPU's name implies, so each one is stated.
     triple, cpu, features = native.host_cpu()
     flags = tuple(

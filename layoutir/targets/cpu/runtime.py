@@ -8,12 +8,13 @@ only the C library. A thread that fails to start just leaves its tasks to the ot
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
 
 from layoutir.targets.cpu.machine import Machine
 
 MAX_THREADS = 256
 WORKER = "layoutir_worker"
+# The words of a job, which all of a call's threads share.
+SRC, DST, ORDER, BATCH, STOP, NEXT = range(6)
 
 _COMMON = f"""
 declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
@@ -38,31 +39,28 @@ define i32 @stream_line(ptr %to, ptr %from) {{
   ret i32 0
 }}
 
-; A job is four words: the input, the output, the tasks to take at a time, and the next task.
-define i64 @job_word(ptr %job, i64 %k) {{
-  %p = getelementptr i64, ptr %job, i64 %k
-  %word = load i64, ptr %p
-  ret i64 %word
+; The first of `count` things that falls to `part` of `parts`.
+define i64 @portion(i64 %count, i64 %part, i64 %parts) {{
+  %each = udiv i64 %count, %parts
+  %rest = urem i64 %count, %parts
+  %whole = mul i64 %each, %part
+  %spread = mul i64 %rest, %part
+  %extra = udiv i64 %spread, %parts
+  %first = add i64 %whole, %extra
+  ret i64 %first
 }}
 
 define i64 @take_tasks(ptr %job, i64 %count) {{
-  %p = getelementptr i64, ptr %job, i64 3
+  %p = getelementptr i64, ptr %job, i64 {NEXT}
   %task = atomicrmw add ptr %p, i64 %count monotonic
   ret i64 %task
 }}
 
-; Gives the number of tasks that were taken.
-define i64 @run_job(i64 %src, i64 %dst, i64 %batch, i64 %threads) {{
+; Gives the first task that was not taken.
+define i64 @run_job(ptr %job, i64 %threads) {{
 entry:
-  %job = alloca [4 x i64], align 64
   %ids = alloca [{MAX_THREADS} x i64]
-  %dst.p = getelementptr i64, ptr %job, i64 1
-  %batch.p = getelementptr i64, ptr %job, i64 2
-  %next.p = getelementptr i64, ptr %job, i64 3
-  store i64 %batch, ptr %batch.p
-  store i64 %src, ptr %job
-  store i64 %dst, ptr %dst.p
-  store i64 0, ptr %next.p
+  %next.p = getelementptr i64, ptr %job, i64 {NEXT}
   br label %more
 more:
   %running = phi i64 [1, %entry], [%running.1, %start]
@@ -185,17 +183,6 @@ define i32 @stream_{size}(ptr %to, <{size} x i8> %bytes) {{
 }}
 """
 
-_TABLE = """
-@{name}.entries = private unnamed_addr constant [{count} x i{bits}] [{entries}]
-
-define i64 @{name}(i64 %k) {{
-  %p = getelementptr i{bits}, ptr @{name}.entries, i64 %k
-  %entry = load i{bits}, ptr %p
-  %wide = {widen} i{bits} %entry to i64
-  ret i64 %wide
-}}
-"""
-
 # The mask is only read, at each call, so that a later change of affinity is respected.
 _LINUX_CORES = """
 declare i32 @sched_getaffinity(i32, i64, ptr)
@@ -213,14 +200,7 @@ define i64 @usable_cores() {
 """
 
 
-def _table(name: str, entries: Sequence[int]) -> str:
-    bits, widen = (32, "sext") if max(map(abs, entries)) < 2**31 else (64, "bitcast")
-    text = ", ".join(f"i{bits} {entry}" for entry in entries)
-    return _TABLE.format(name=name, count=len(entries), bits=bits, widen=widen, entries=text)
-
-
-def llvm_helpers(machine: Machine, tables: Mapping[str, Sequence[int]]) -> str:
-    """The helpers, and for each of `tables` a function of that name that gives its k-th entry."""
+def llvm_helpers(machine: Machine) -> str:
     counted_now = f"define i64 @usable_cores() {{\n  ret i64 {os.cpu_count() or 1}\n}}\n"
     return "".join(
         [
@@ -228,6 +208,5 @@ def llvm_helpers(machine: Machine, tables: Mapping[str, Sequence[int]]) -> str:
             _X86_STORES if machine.is_x86 else _PLAIN_STORES,
             _LINUX_CORES if "linux" in machine.triple else counted_now,
             *(_STREAM_VECTOR.format(size=size) for size in (16, 32, 64)),
-            *(_table(name, entries) for name, entries in tables.items()),
         ]
     )

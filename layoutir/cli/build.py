@@ -1,0 +1,26 @@
+"""Compile a chain to a library that plain TVM loads."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from layoutir import api
+from layoutir.cli.common import SUCCESS, add_kernel_arguments, load_named, sizes_from
+from layoutir.ir.binding import known_sizes
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_kernel_arguments(parser, "fix a size; the others are read off the tensors at each call")
+    parser.add_argument("--target", metavar="T", default="cpu", help="the only one is cpu")
+    parser.add_argument("-o", "--output", metavar="FOLDER", type=Path, required=True)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    program, name = load_named(arguments.chain)
+    chain = program.chain(name)
+    chain = chain.with_sizes(known_sizes(chain.sizes, sizes_from(arguments.size)))
+    kernel = api.compile(chain, arguments.target, arguments.threads, arguments.verify)
+    path = kernel.export(arguments.output)
+    print(f"{path}: {chain.dtype} {chain.input_shape} -> {chain.output_shape}")
+    return SUCCESS

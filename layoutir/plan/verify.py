@@ -1,0 +1,119 @@
+"""Prove that a Plan reads in bounds, writes each output cell exactly once and equals its chain.
+
+Nothing is taken from the planner on trust. A box's `index` and its axes' `position` are only hints,
+which are first shown to be inverses that agree with the box's addresses.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from layoutir.arith import expr as ex
+from layoutir.arith.domain import Domain
+from layoutir.arith.expr import Expr, IntLike
+from layoutir.arith.search import find
+from layoutir.arith.sizes import dot, same_shape
+from layoutir.errors import PlanError, UndecidedError
+from layoutir.ir.access import Access, Read, at
+from layoutir.ir.chain import Chain
+from layoutir.ir.values import Constant, numpy_dtype
+from layoutir.plan.boxes import Box, Plan, output_axes
+from layoutir.simplify.exact import simplest_access
+
+
+def verify_plan(plan: Plan, chain: Chain) -> None:
+    """Raises `PlanError` with a witness if it is wrong, and `UndecidedError` if that stays open."""
+    ranks = len(plan.strides), len(plan.out_strides)
+    if (
+        plan.itemsize != numpy_dtype(chain.dtype).itemsize
+        or not same_shape(plan.output_shape, chain.output_shape)
+        or ranks != (len(chain.input_shape), len(chain.output_shape))
+    ):
+        raise PlanError("the Plan is for another shape or dtype than the chain")
+    if plan.boxes:
+        access = simplest_access(chain)
+        for box in plan.boxes:
+            _verify_box(box, plan, chain, access)
+    _verify_tiling(plan, chain)
+
+
+def _never(condition: Expr, domain: Domain, fault: str) -> None:
+    outcome = find(condition, domain)
+    if outcome.point is not None:
+        where = ", ".join(f"{name} = {value}" for name, value in outcome.point.items())
+        raise PlanError(f"{fault}, at {where or 'its one cell'}")
+    if not outcome.decided:
+        raise UndecidedError(
+            f"cannot rule out that {fault}; use constant sizes, or compile without verify"
+        )
+
+
+def _inside(index: Sequence[IntLike], shape: Sequence[IntLike]) -> Expr:
+    return ex.all_of(ex.within(i, 0, n) for i, n in zip(index, shape, strict=True))
+
+
+def _cells(box: Box, chain: Chain) -> Domain:
+    variables, extents = (tuple(getattr(a, name) for a in box.axes) for name in ("var", "extent"))
+    return Domain(variables, extents, ex.all_of([chain.requirement, box.when]))
+
+
+def _position(box: Box, index: Sequence[Expr]) -> tuple[Expr, ...]:
+    positions = [ex.as_expr(axis.position) for axis in box.axes]
+    return ex.substitute_all(positions, dict(zip(output_axes(len(index)), index, strict=True)))
+
+
+def _holds(box: Box, index: Sequence[Expr]) -> Expr:
+    """The condition for a box to write the output's cell at `index`."""
+    position = _position(box, index)
+    back = ex.substitute_all(box.index, {a.var: p for a, p in zip(box.axes, position, strict=True)})
+    extents = [axis.extent for axis in box.axes]
+    return ex.all_of([box.when, _inside(position, extents), ex.all_equal(back, index)])
+
+
+def _verify_box(box: Box, plan: Plan, chain: Chain, access: Access) -> None:
+    cells = _cells(box, chain)
+
+    def always(claim: Expr, fault: str, where: Expr = ex.TRUE) -> None:
+        for part in ex.conjuncts(claim):
+            _never(ex.all_of([where, ex.negate(part)]), cells, f"the box `{box}` {fault}")
+
+    if len(box.index) != len(plan.output_shape) or len(set(cells.axes)) != len(box.axes):
+        raise PlanError(f"the box `{box}` does not name each output cell that it writes")
+    always(_inside(box.index, plan.output_shape), "writes out of bounds")
+    always(ex.eq(box.target, dot(plan.out_strides, box.index)), "writes at a wrong address")
+    always(ex.all_equal(_position(box, box.index), cells.axes), "may write a cell twice")
+    reads, filled = ex.TRUE, list[tuple[Expr, bytes]]()
+    for guard, data in box.fills:
+        filled.append((ex.all_of([reads, guard]), data))
+        reads = ex.all_of([reads, ex.negate(guard)])
+    for region in access.regions():
+        case = region.substituted(at(box.index))
+        if isinstance(result := case.result, Read):
+            always(reads, "fills a cell that the chain reads", case.guard)
+            always(_inside(result.index, chain.input_shape), "reads out of bounds", case.guard)
+            always(
+                ex.eq(box.source, dot(plan.strides, result.index)), "reads a wrong cell", case.guard
+            )
+        else:
+            wanted = result.data if isinstance(result, Constant) else bytes(plan.itemsize)
+            right = ex.any_of(guard for guard, data in filled if data == wanted)
+            always(right, "does not write the chain's fill value", case.guard)
+
+
+def _verify_tiling(plan: Plan, chain: Chain) -> None:
+    for first, second in itertools.combinations(plan.boxes, 2):
+        fault = f"the boxes `{first}` and `{second}` write the same cell"
+        _never(_holds(second, first.index), _cells(first, chain), fault)
+    shapes = [[axis.extent for axis in box.axes] for box in plan.boxes if box.when == ex.TRUE]
+    counts = [
+        math.prod(shape) for shape in shapes if all(isinstance(n, int) and n > 0 for n in shape)
+    ]
+    # Boxes that lie in the output and never meet must fill it, if they have as many cells.
+    if not chain.sizes and sum(counts) == math.prod(plan.output_shape):
+        return
+    index = output_axes(len(plan.output_shape))
+    missed = ex.all_of(ex.negate(_holds(box, index)) for box in plan.boxes)
+    output = Domain(index, plan.output_shape, chain.requirement)
+    _never(missed, output, "the Plan leaves an output cell unwritten")

@@ -1,0 +1,187 @@
+"""Arrays of NumPy, PyTorch or any DLPack producer: where their cells lie, and new ones like them."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+from collections.abc import Callable
+from functools import cache
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from layoutir.arith.sizes import row_major_strides
+from layoutir.errors import LayoutError
+from layoutir.targets import dlpack
+
+_ALIGNMENT = 64
+# Large outputs are written faster if they start on a cache line, which NumPy does not see to.
+ALIGN_FROM_BYTES = 32 << 10
+_OVERLAP_WORK: Any = 100_000
+
+
+class Cells(NamedTuple):
+    """Strides are in bytes. The memory stays valid as long as `owner` lives."""
+
+    address: int
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    writable: bool
+    owner: Any
+
+
+def _quickest_address_reader() -> Callable[[np.ndarray], int]:
+    """`x.ctypes.data` takes longer than a tiny kernel, so the field is read where that works."""
+    word_at, offset, probe = ctypes.c_size_t.from_address, object.__basicsize__, np.zeros(2)[1:]
+    if (
+        sys.implementation.name == "cpython"
+        and word_at(id(probe) + offset).value == probe.ctypes.data
+    ):
+        return lambda x: word_at(id(x) + offset).value
+    return lambda x: x.ctypes.data
+
+
+address_of = _quickest_address_reader()
+
+
+@cache
+def _dtype_text(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _is_torch(x: Any) -> bool:
+    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def cells_of(x: Any, role: str) -> Cells:
+    if isinstance(x, np.ndarray | np.generic):
+        array = np.asarray(x)
+        writable = isinstance(x, np.ndarray) and array.flags.writeable
+        dtype = _dtype_text(array.dtype)
+        return Cells(address_of(array), dtype, array.shape, array.strides, writable, array)
+    if not hasattr(x, "__dlpack__"):
+        raise LayoutError(
+            f"{role} must be a NumPy array, a PyTorch tensor or a DLPack producer, "
+            f"not {type(x).__name__}; use numpy.asarray"
+        )
+    try:
+        return _torch_cells(x, role) if _is_torch(x) else _dlpack_cells(x, role)
+    except LayoutError:
+        raise
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise LayoutError(f"{role} does not share its memory: {error}") from None
+
+
+def _torch_cells(x: Any, role: str) -> Cells:
+    torch = sys.modules["torch"]
+    if not x.is_cpu:
+        raise LayoutError(f"{role} is on {x.device}, but the kernel is for the CPU; use .cpu()")
+    if x.layout is not torch.strided or x.is_nested or x.is_quantized:
+        raise LayoutError(f"{role} is sparse, nested or quantized; pass a plain dense tensor")
+    if x.requires_grad and torch.is_grad_enabled():
+        raise LayoutError(
+            f"{role} requires a gradient, which a kernel does not record; "
+            "use .detach() or torch.no_grad()"
+        )
+    if x.is_conj() or x.is_neg():
+        raise LayoutError(f"{role} is a lazy view; use .resolve_conj().resolve_neg()")
+    address, shape, itemsize = x.data_ptr(), tuple(x.shape), x.itemsize
+    if not address and 0 not in shape:
+        raise LayoutError(f"{role} has no memory of its own; pass a plain dense tensor")
+    strides = tuple([stride * itemsize for stride in x.stride()])
+    return Cells(address, _dtype_text(x.dtype), shape, strides, True, x)
+
+
+def _dlpack_cells(x: Any, role: str) -> Cells:
+    capsule = dlpack.capsule_of(x)
+    header, writable = dlpack.read(capsule)
+    if header.device not in dlpack.HOST_DEVICES:
+        raise LayoutError(f"{role} is on another device, but the kernel is for the CPU; copy it")
+    shape, itemsize = tuple(header.shape[: header.rank]), header.bits // 8
+    strides = row_major_strides(shape, itemsize)
+    if header.strides:
+        strides = tuple(stride * itemsize for stride in header.strides[: header.rank])
+    return Cells(header.data + header.byte_offset, header.dtype, shape, strides, writable, capsule)
+
+
+def allocate(shape: tuple[int, ...], dtype: np.dtype[Any], aligned: bool = False) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        if size < ALIGN_FROM_BYTES and not aligned:
+            return np.empty(shape, dtype)
+        raw = np.empty(size + _ALIGNMENT, np.uint8)
+        return np.ndarray(shape, dtype, raw, -address_of(raw) % _ALIGNMENT)
+    except (MemoryError, ValueError, OverflowError):
+        raise _no_memory(shape, dtype) from None
+
+
+def _no_memory(shape: tuple[int, ...], dtype: np.dtype[Any]) -> LayoutError:
+    size = math.prod(shape) * dtype.itemsize
+    return LayoutError(f"there is no memory for an output of shape {shape}, {size} bytes")
+
+
+def allocate_like(x: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple[Any, int]:
+    """A row-major array to fill, and its address. Once full, it goes through `as_kind_of`."""
+    if not _is_torch(x):
+        y = allocate(shape, dtype, aligned=not isinstance(x, np.ndarray | np.generic))
+        return y, address_of(y)
+    try:
+        tensor = sys.modules["torch"].empty(shape, dtype=x.dtype, device="cpu")
+    except (RuntimeError, TypeError):
+        raise _no_memory(shape, dtype) from None
+    return tensor, tensor.data_ptr()
+
+
+def as_kind_of(x: Any, y: Any) -> Any:
+    """`y` in the library that `x` is from, or as it is if that has no `from_dlpack`."""
+    if not isinstance(y, np.ndarray) or isinstance(x, np.ndarray | np.generic):
+        return y
+    path = type(x).__module__.split(".")
+    homes = [x.__array_namespace__()] if hasattr(x, "__array_namespace__") else []
+    homes += [type(x), *(sys.modules.get(".".join(path[:k])) for k in range(len(path), 0, -1))]
+    for home in homes:
+        if hasattr(home, "from_dlpack"):
+            return home.from_dlpack(dlpack.Producer(y))
+    return y
+
+
+def mark_written(out: Any) -> None:
+    """Let autograd notice if it has saved `out` for a backward pass."""
+    if _is_torch(out) and not out.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(out)
+
+
+def reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tuple[int, int]:
+    """The offsets of an array's first byte, and of the one after its last."""
+    if 0 in shape:
+        return 0, 0
+    ends = [stride * (n - 1) for stride, n in zip(strides, shape, strict=True)]
+    return sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends) + itemsize
+
+
+def overlap(a: Cells, b: Cells, itemsize: int) -> bool:
+    """Whether the two share a byte; True also if that is too hard to tell."""
+
+    def view(x: Cells) -> np.ndarray:
+        layout = {"shape": x.shape, "strides": x.strides, "typestr": f"|V{itemsize}"}
+        interface = {"version": 3, "data": (x.address, True), **layout}
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+    if 0 in (*a.shape, *b.shape):
+        return False
+    try:
+        return bool(np.shares_memory(view(a), view(b), max_work=_OVERLAP_WORK))
+    except np.exceptions.TooHardError:
+        return True
+
+
+def overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> bool:
+    span = itemsize
+    for stride, n in sorted((abs(s), n) for s, n in zip(strides, shape, strict=True) if n > 1):
+        if stride < span:
+            return 0 not in shape
+        span += stride * (n - 1)
+    return False

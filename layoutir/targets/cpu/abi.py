@@ -1,0 +1,30 @@
+"""How a kernel is called: `layoutir_run(void *src, void *dst, int64 *order, int64 *failure)`.
+
+The order is the words named below, and then the value of each of the kernel's parameters.
+`failure` is left alone unless the call fails, since TVM's functions can only return 0.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+ENTRY = "layoutir_run"
+THREADS, PART, PARTS, GENERAL, PARAMETERS = range(5)
+MOST_PARTS = 1 << 30
+NO_MEMORY, OVERFLOW = 1, 2
+FAILURES = {
+    NO_MEMORY: "there is no memory for the kernel's staging buffer",
+    OVERFLOW: "at these sizes the chain's index arithmetic may overflow 64 bits",
+}
+
+
+def order(threads: int | None, parameters: Sequence[int], general: bool) -> bytes:
+    """With `general`, the route for any strides is taken."""
+    words = [min(threads or 0, 1 << 31), 0, 1, general, *parameters]
+    return struct.pack(f"{len(words)}q", *words)
+
+
+def part_of(whole: bytes, part: int, parts: int) -> bytes:
+    """The order to do only one of `parts` shares of the work."""
+    return whole[: 8 * PART] + struct.pack("2q", part, parts) + whole[8 * GENERAL :]

@@ -1,0 +1,137 @@
+"""Work out, once for each shape and set of strides, which code a call runs and with what values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from layoutir.arith import expr as ex
+from layoutir.arith.evaluate import Evaluator
+from layoutir.arith.expr import Expr
+from layoutir.arith.sizes import constant_shape, row_major_strides
+from layoutir.caching import remember
+from layoutir.errors import LayoutError
+from layoutir.ir.binding import bind_sizes
+from layoutir.ir.chain import Chain
+from layoutir.ir.values import numpy_dtype
+from layoutir.targets import arrays
+from layoutir.targets.cpu import abi
+from layoutir.targets.cpu.loading import Entry, entry_for
+from layoutir.targets.cpu.machine import Machine
+from layoutir.targets.cpu.variant import Variant
+from layoutir.targets.strides import canonical, pattern
+
+Ints = tuple[int, ...]
+
+_MOST_VARIANTS = 64
+# Moving this many cells one at a time costs about as much as compiling code for their strides.
+GENERAL_CELLS = 1 << 25
+_CELLS_PER_CALL = 1 << 12
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    entry: Entry
+    order: bytes
+    output_shape: Ints
+    output_bytes: int
+    clash: range
+    """The distances from input to output at which the bytes that they span overlap."""
+    is_provisional: bool = False
+    """Whether the same arrays should get faster code if they keep coming."""
+
+
+class Dispatcher:
+    """The code of one chain. A constant chain has a variant for each set of strides. A symbolic one
+    has one for row-major arrays, and one for each kind of view that has moved many cells.
+    """
+
+    def __init__(
+        self, chain: Chain, threads: int | None, machine: Machine | None, verify: bool, paged: bool
+    ) -> None:
+        self._chain, self._threads, self._machine = chain, threads, machine
+        self._verify, self._paged = verify, paged
+        self._itemsize = numpy_dtype(chain.dtype).itemsize
+        self._shape_at = Evaluator([chain.requirement, *map(ex.as_expr, chain.output_shape)])
+        self._entries: dict[Variant, Entry] = {}
+        self._moved: dict[Variant, int] = {}
+        self.row_major = Variant.row_major(chain, paged)
+
+    def entry(self, variant: Variant) -> Entry:
+        return self._entries.get(variant) or remember(
+            self._entries, variant, entry_for(variant, self._machine, self._verify), _MOST_VARIANTS
+        )
+
+    def bind(self, shape: Ints, sizes: Mapping[str, int] | None) -> tuple[dict[Expr, int], Ints]:
+        """The value of each size, and the output's shape."""
+        chain = self._chain
+        values = bind_sizes(chain.input_shape, shape, chain.sizes, sizes)
+        if all(values.values()):
+            try:
+                allowed, *output_shape = self._shape_at.at(values)
+            except LayoutError:
+                allowed = False
+            if allowed:
+                return values, tuple(output_shape)
+        # This names the op that fails. Formulas in normal form hold only from size 1.
+        return values, constant_shape(chain.with_sizes(values).output_shape, "a kernel")
+
+    def prepare(self, x: arrays.Cells, out: arrays.Cells | None, sizes: Any) -> Call:
+        (values, shape), itemsize = self.bind(x.shape, sizes), self._itemsize
+        strides, out_strides = (
+            canonical(x.shape, x.strides, itemsize),
+            row_major_strides(shape, itemsize),
+        )
+        if out is not None:
+            if out.shape != shape:
+                raise LayoutError(f"`out` has shape {out.shape}, but the chain gives {shape}")
+            if arrays.overlaps_itself(shape, out.strides, itemsize):
+                raise LayoutError(
+                    "cells of `out` may share memory with each other; use another array"
+                )
+            out_strides = canonical(shape, out.strides, itemsize)
+        size = math.prod(shape) * itemsize
+        if size == 0:
+            return Call(lambda *_: None, b"", shape, 0, range(0))
+        (low, high), (out_low, out_high) = (
+            arrays.reach(x.shape, strides, itemsize),
+            arrays.reach(shape, out_strides, itemsize),
+        )
+        variant, general, provisional = self._choose(
+            values, (x.shape, strides), (shape, out_strides)
+        )
+        for names, numbers in zip(variant.any_strides, (strides, out_strides), strict=True):
+            values.update(zip(names, numbers, strict=True))
+        parameters = [values[name] for name in variant.parameters]
+        if any(abs(number) >> 63 for number in parameters):
+            raise LayoutError(abi.FAILURES[abi.OVERFLOW])
+        order, clash = (
+            abi.order(self._threads, parameters, general),
+            range(low - out_high + 1, high - out_low),
+        )
+        return Call(self.entry(variant), order, shape, size, clash, provisional)
+
+    def _choose(
+        self, values: dict[Expr, int], x: tuple[Ints, Ints], y: tuple[Ints, Ints]
+    ) -> tuple[Variant, bool, bool]:
+        """The variant, whether by its general route, and whether only for now. Gaps join `values`."""
+        chain = self._chain.with_sizes({size: 0 for size, n in values.items() if n == 0})
+        itemsize, paged = self._itemsize, self._paged
+        if not chain.sizes:
+            return Variant(chain, x[1], y[1], paged=paged), False, False
+        usual = self.row_major if chain is self._chain else Variant.row_major(chain, paged)
+        if all(strides == row_major_strides(shape, itemsize) for shape, strides in (x, y)):
+            return usual, False, False
+        source = pattern(chain.input_shape, *x, itemsize, "x")
+        target = pattern(chain.output_shape, *y, itemsize, "y")
+        if source is None or target is None:
+            return usual, True, False
+        special = Variant(chain, source[0], target[0], paged=paged)
+        moved = remember(self._moved, special, 0, _MOST_VARIANTS) + math.prod(y[0])
+        self._moved[special] = moved + _CELLS_PER_CALL
+        if moved < GENERAL_CELLS:
+            return usual, True, True
+        values.update(source[1] | target[1])
+        return special, False, False

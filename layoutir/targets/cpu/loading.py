@@ -1,0 +1,79 @@
+"""Get a variant's machine code into this process: from the disk cache, or by building it."""
+
+from __future__ import annotations
+
+import _ctypes
+import ctypes
+import secrets
+import tempfile
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from ctypes import byref, c_char_p, c_int64, c_void_p
+from pathlib import Path
+from typing import Any
+
+from layoutir.errors import LayoutError
+from layoutir.targets import cache
+from layoutir.targets.cpu import abi
+from layoutir.targets.cpu.machine import Machine, fingerprint, host
+from layoutir.targets.cpu.variant import Variant
+
+# Takes the addresses of input and output, and an `abi.order`.
+Entry = Callable[[int, int, bytes], None]
+_PROTOTYPE = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_char_p, c_void_p)
+
+
+def entry_for(variant: Variant, machine: Machine | None, verify: bool) -> Entry:
+    """No `machine` means this one. With `verify` the code is built anew, from a proved Plan."""
+    description = variant.description()
+    key = description and f"{description} {machine or fingerprint()}"
+    code = cache.load(key) if key and not verify else None
+    if code and (entry := _open(code)):
+        return entry
+    from layoutir.targets.cpu import building
+
+    program = building.program_for(variant, machine or host(), verify)
+    code = building.linked(program)
+    if code and (entry := _open(code)):
+        if key:
+            cache.store(key, code)
+        return entry
+    return _through_tvm(building.in_memory(program))
+
+
+def _open(code: bytes) -> Entry | None:
+    """Each library is mapped from a copy of its own, which nothing can change afterwards."""
+    for parent in (lambda: None, cache.folder):
+        # The usual temporary folder may be full, or forbid running code.
+        with suppress(OSError), tempfile.TemporaryDirectory(dir=parent()) as folder:
+            # The loader would take a name that it has seen for a library that it has.
+            path = Path(folder, f"layoutir-{secrets.token_hex(16)}.so")
+            path.write_bytes(code)
+            library = ctypes.CDLL(str(path))
+            weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+            return _through_c(library)
+    return None
+
+
+def _through_c(library: ctypes.CDLL) -> Entry:
+    # The function refers to its library, and so keeps it loaded.
+    function = _PROTOTYPE((abi.ENTRY, library))
+
+    def entry(src: int, dst: int, order: bytes) -> None:
+        failure = c_int64()
+        function(src, dst, order, byref(failure))
+        if failure:
+            raise LayoutError(abi.FAILURES[failure.value])
+
+    return entry
+
+
+def _through_tvm(function: Any) -> Entry:
+    def entry(src: int, dst: int, order: bytes) -> None:
+        words, failure = ctypes.create_string_buffer(order), c_int64()
+        function(src, dst, ctypes.addressof(words), ctypes.addressof(failure))
+        if failure:
+            raise LayoutError(abi.FAILURES[failure.value])
+
+    return entry

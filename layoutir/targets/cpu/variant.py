@@ -1,0 +1,63 @@
+"""A variant: what one piece of machine code is built for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import Expr
+from layoutir.arith.sizes import Shape, dense_strides
+from layoutir.caching import cached_property
+from layoutir.errors import LayoutError
+from layoutir.ir.chain import Chain
+from layoutir.ir.values import numpy_dtype
+from layoutir.plan import Plan, make_plan
+from layoutir.syntax.reader import parse
+from layoutir.targets.strides import free_strides
+
+
+@dataclass(frozen=True)
+class Variant:
+    chain: Chain
+    strides: Shape
+    out_strides: Shape
+    has_general_route: bool = False
+    """Whether the code can also move arrays of any other strides, a cell at a time."""
+    paged: bool = False
+
+    @classmethod
+    def row_major(cls, chain: Chain, paged: bool = False) -> Variant:
+        itemsize = numpy_dtype(chain.dtype).itemsize
+        strides = (dense_strides(s, itemsize) for s in (chain.input_shape, chain.output_shape))
+        return cls(chain, next(strides), next(strides), bool(chain.sizes), paged)
+
+    @cached_property
+    def any_strides(self) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+        return free_strides(len(self.strides), "x"), free_strides(len(self.out_strides), "y")
+
+    @cached_property
+    def parameters(self) -> tuple[Expr, ...]:
+        """What the code reads at each call."""
+        general = [s for side in self.any_strides for s in side if self.has_general_route]
+        named = [*self.chain.sizes, *ex.variables(*self.strides, *self.out_strides), *general]
+        return tuple(sorted(set(named), key=str))
+
+    def plan(self) -> Plan:
+        return make_plan(self.chain, self.strides, self.out_strides)
+
+    def general_plan(self) -> Plan | None:
+        """One box, whose offsets are sums of strides times indices, and so right for any sign."""
+        return make_plan(self.chain, *self.any_strides, 1) if self.has_general_route else None
+
+    def description(self) -> str | None:
+        """Text that no other variant has; None if the chain does not read back from its own."""
+        try:
+            text = repr(self.chain)
+            faithful = parse(text).chain(None) == self.chain
+        except LayoutError:
+            return None
+        return (
+            repr((text, self.strides, self.out_strides, self.has_general_route, self.paged))
+            if faithful
+            else None
+        )

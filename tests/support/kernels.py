@@ -1,0 +1,78 @@
+"""Machines, guarded arrays and views for testing kernels."""
+
+import ctypes
+import mmap
+import os
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from layoutir.targets.cpu.machine import host
+
+DTYPES = ["uint8", "float16", "float32", "int64", "complex128"]
+
+
+def machine(vector_bytes=64, streams=False):
+    """This CPU with no more than `vector_bytes`; with no cache, every output is streamed."""
+    dropped = {64: (), 32: ("-avx512f",), 16: ("-avx512f", "-avx2")}[vector_bytes]
+    here = host()
+    if here.is_x86 and dropped:
+        off = tuple(f"+{name[1:]}" for name in dropped)
+        here = replace(
+            here,
+            features=(*(f for f in here.features if not f.startswith((*off, "+avx512"))), *dropped),
+        )
+    return replace(here, cache_bytes=0) if streams else here
+
+
+def fenced(shape, dtype, at_end, offset=0):
+    """Random bytes next to a page that faults, so that any overrun crashes the test."""
+    size, page = int(np.prod(shape)) * np.dtype(dtype).itemsize, mmap.PAGESIZE
+    inner = -(-(size + offset + 1) // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    memory[:] = np.random.default_rng(size).integers(0, 256, memory.size, np.uint8)
+    for start in (0, page + inner):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), page, 0) == 0
+    start = inner - size - offset if at_end else offset
+    around = memory[page : page + inner]
+    return (
+        around[start : start + size].view(dtype).reshape(shape),
+        around,
+        slice(start, start + size),
+    )
+
+
+def check(kernel, x, expected, offsets=(0,), **options):
+    for offset in offsets:
+        out, around, inside = fenced(expected.shape, x.dtype, at_end=False, offset=offset)
+        wanted = around.copy()
+        wanted[inside] = np.frombuffer(expected.tobytes(), np.uint8)
+        assert kernel(x, out=out, **options) is out
+        assert np.array_equal(around, wanted), (kernel.chain, x.shape, x.strides, options)
+
+
+def needs(*programs):
+    """Skips where a program is missing, except in CI, where the test then fails."""
+    missing = [program for program in programs if not shutil.which(program)]
+    return pytest.mark.skipif(bool(missing) and not os.environ.get("CI"), reason=f"needs {missing}")
+
+
+def random_view(rng, shape, dtype):
+    """A view of this shape with steps, gaps and turned axes, and all the bytes around it."""
+    order = rng.sample(range(len(shape)), len(shape)) if rng.random() < 0.4 else range(len(shape))
+    steps = [rng.choice([1, 1, 1, 1, 2, -1]) for _ in shape]
+    spans = [shape[k] * abs(step) for k, step in zip(order, steps, strict=True)]
+    whole, around, _ = fenced([n + rng.choice([0, 0, 3]) for n in spans], dtype, rng.random() < 0.5)
+    view = whole[(*map(slice, spans), ...)][(*(slice(None, None, step) for step in steps), ...)]
+    return view.transpose(np.argsort(list(order))), around
+
+
+def check_into_view(rng, kernel, x, expected, **options):
+    out, around = random_view(rng, expected.shape, x.dtype)
+    before = around.copy()
+    out[...] = expected
+    wanted, around[:] = around.copy(), before
+    kernel(x, out=out, **options)
+    assert np.array_equal(around, wanted), (kernel.chain, x.shape, x.strides, out.strides)

@@ -1,0 +1,120 @@
+"""Kernels with symbolic sizes: one compilation, and the reference's bytes at every size."""
+
+import random
+
+import numpy as np
+import pytest
+
+import layoutir as lir
+from layoutir import Chain
+from layoutir.targets.cpu import calls
+from layoutir.targets.cpu.kernel import CpuKernel
+from tests.support import oracle, symbolic
+from tests.support.kernels import DTYPES, check, check_into_view, fenced, machine, random_view
+
+LAYOUTS = [
+    (("n", 20, "h", "w"), "lambda n, c, h, w: [n, c // 16, h, w, c % 16]"),
+    (("n", "c", "h", 5), "lambda n, c, h, w: [n, c // 8, h, w, c % 8]"),
+    (("n", "h", "w", 3), "lambda n, h, w, c: [n, c, h, w]"),
+    (("n", "m"), "lambda i, j: [j, i]"),
+    (("n", "m"), "lambda i, j: [i // 32, j // 4, i % 32, j % 4]"),
+    (("n",), "lambda i: [i // 7, (i % 7) % 8]"),
+    (("n", 64), "lambda r, c: [r, (c // 8) ^ (r % 8), c % 8]"),
+    ((20, 18, "h", "w"), "lambda o, i, h, w: [o // 16, i // 16, h, w, i % 16, o % 16]"),
+]
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    seen, real = [], calls.entry_for
+    monkeypatch.setattr(calls, "entry_for", lambda *job: seen.append(job) or real(*job))
+    return seen
+
+
+def check_at_sizes(rng, kernel, choices, rounds, views=0.3):
+    """Gives the number of sizes at which the chain was valid."""
+    chain, valid = kernel.chain, 0
+    for _ in range(rounds):
+        sizes = {str(size): rng.choice(choices) for size in chain.sizes}
+        shape = [oracle.value_of(str(n), sizes) for n in chain.input_shape]
+        if np.prod(shape) > 2**20:
+            continue
+        viewed = rng.random() < views
+        x = (random_view(rng, shape, chain.dtype) if viewed else fenced(shape, chain.dtype, True))[
+            0
+        ]
+        try:
+            expected = chain.reference(x, sizes)
+        except lir.LayoutError:
+            with pytest.raises(lir.LayoutError):
+                kernel(x, sizes=sizes)
+            continue
+        valid += 1
+        assert kernel.output_shape(shape, sizes) == expected.shape
+        check(kernel, x, expected, (0, rng.randrange(64)), sizes=sizes)
+        if rng.random() < views:
+            check_into_view(rng, kernel, x, expected, sizes=sizes)
+    return valid
+
+
+def random_symbolic_chain(rng):
+    shape, steps = symbolic.random_claim(rng, constant_tiles=rng.random() < 0.7)
+    return oracle.build(shape, steps[: rng.randint(1, len(steps))], rng.choice(DTYPES))
+
+
+def check_random_chain(rng):
+    kernel = CpuKernel(
+        random_symbolic_chain(rng), machine=machine(rng.choice([64, 32, 16]), rng.random() < 0.5)
+    )
+    return check_at_sizes(rng, kernel, [*range(10), 12, 16, 28, 63, 64, 84, 301, 420], 24, 0.15)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_chains(seed):
+    rng = random.Random(seed)
+    assert sum(check_random_chain(rng) for _ in range(5)) > 20
+
+
+@pytest.mark.parametrize(("shape", "index_map"), LAYOUTS)
+def test_layouts_compile_once_for_all_sizes_and_views(shape, index_map, builds):
+    rng = random.Random(index_map)
+    pack = Chain(shape, rng.choice(DTYPES[:3])).transform_layout(index_map, 7)
+    for chain in (pack, pack.inverse()):
+        kernel = CpuKernel(chain, machine=machine(streams=True))
+        assert check_at_sizes(rng, kernel, [1, 1, 2, 3, 7, 16, 17, 33, 64, 150], 25) > 10
+    assert len(builds) == 2
+
+
+def test_views_of_one_buffer_get_code_of_their_own_once(builds, monkeypatch):
+    monkeypatch.setattr(calls, "GENERAL_CELLS", 100_000)
+    kernel = lir.compile(Chain(("n", "m")).pad([(0, 1), (0, 0)], 3).transpose())
+    source, target = (fenced((400, 400), "float32", at_end)[0] for at_end in (True, False))
+    for n, m in [(5, 7), (300, 399), (33, 2), (398, 100), (64, 64), (2, 2)]:
+        x, (rows, columns) = source[:n, :m], kernel.output_shape((n, m))
+        wanted = target.copy()
+        wanted[:m, : n + 1] = np.pad(x, [(0, 1), (0, 0)], constant_values=3).T
+        kernel(x, out=target[:rows, :columns])
+        assert target.tobytes() == wanted.tobytes()
+    assert len(builds) == 2
+
+
+def test_code_for_each_kind_of_view(monkeypatch):
+    monkeypatch.setattr(calls, "GENERAL_CELLS", 0)
+    rng = random.Random(0)
+    kernel = CpuKernel(Chain(("n", "m"), "float16").transpose(), machine=machine(streams=True))
+    assert check_at_sizes(rng, kernel, [1, 3, 40, 97, 256], 6, views=1) == 6
+
+
+def test_broadcast_and_overlapping_inputs():
+    kernel, row = lir.compile(Chain(("n", "m")).transpose()), np.arange(50, dtype="float32")
+    for x in (np.broadcast_to(row, (9, 50)), np.lib.stride_tricks.sliding_window_view(row, 8)):
+        assert np.array_equal(kernel(x), x.T)
+
+
+def test_sizes_that_would_overflow_are_refused():
+    kernel = lir.compile(Chain((4,)).roll("k * k * k", 0))
+    x = np.arange(4, dtype="float32")
+    assert np.array_equal(kernel(x, sizes={"k": 3}), np.roll(x, 27))
+    for k in (2**30 + 1, 2**70 + 1):
+        with pytest.raises(lir.LayoutError, match="overflow"):
+            kernel(x, sizes={"k": k})
