@@ -1,72 +1,140 @@
-"""CPU kernels as a share of the roof, beside NumPy. Every result is checked.
+"""CPU kernels and their peers as shares of the roof, then their overheads. Every result is checked.
 
-python -m benchmarks.kernels [transposes] [packs] [--runs N]
+ONEDNN_LIBRARY and HPTT_LIBRARY may name those peers' shared libraries.
 """
 
 from __future__ import annotations
 
 import argparse
-import math
+import os
+import re
+import statistics
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
-
-import numpy as np
+from pathlib import Path
 
 import layoutir as lir
-from benchmarks import measure, workloads
+from benchmarks import measure, onednn, overheads, workloads
+from benchmarks.peers import PEERS
+from benchmarks.workloads import Workload
 
 SUITES = {"transposes": workloads.transposes, "packs": workloads.packs}
+OWN = ("layoutir", "misaligned", "symbolic")
+COLUMNS = (*OWN, *PEERS)
 # Where `numpy.empty` puts a large array, relative to a cache line.
 NUMPY_OFFSET = 16
-COLUMNS = ("aligned", "misaligned", "NumPy")
-_LARGE_BYTES = 32 << 20
+# These are many times slower, so fewer runs say enough.
+_SLOW, _SLOW_RUNS = ("TVM", "PyTorch", "NumPy"), 3
 
 
-def shares(chain: lir.Chain, runs: int) -> tuple[float, dict[str, float]]:
-    """The aligned kernel's GB/s, and each contender's share of the roof."""
-    kernel = lir.compile(chain)
-    source, target = (tuple(map(int, shape)) for shape in (chain.input_shape, chain.output_shape))
-    found, speeds = {}, {}
-    roof = None
-    for column, offset in (("aligned", 0), ("misaligned", NUMPY_OFFSET)):
-        x, y = (
-            measure.random_buffer(source, chain.dtype, offset),
-            measure.buffer(target, chain.dtype, offset),
-        )
-        if roof is None:
-            roof, expected = measure.Roof(x.nbytes + y.nbytes, measure.cores()), chain.reference(x)
-        found[column], speeds[column] = roof.share(partial(kernel, x, out=y), runs)
-        if not measure.same_bytes(y, expected):
-            raise SystemExit(f"wrong result for\n{chain}")
-    (op,) = chain.ops
-    if roof is not None and op.name == "transpose":
-        found["NumPy"] = roof.share(partial(np.copyto, y, x.transpose(op.axes)), 1)[0]
-    return speeds["aligned"], found
+@dataclass(frozen=True)
+class Result:
+    workload: Workload
+    gigabytes_per_second: float
+    shares: dict[str, float]
+    against_own: dict[str, float]
+    """Each contender's speed over that of the constant, aligned kernel."""
+
+
+def run(workload: Workload, runs: int, peers: Iterable[str]) -> Result:
+    chain, symbolic = workload.chain, workload.symbolic_chain
+    x = measure.random_buffer(chain.input_shape, chain.dtype)
+    y, shifted = (measure.buffer(chain.output_shape, chain.dtype, k) for k in (0, NUMPY_OFFSET))
+    kernel, expected = lir.compile(chain), chain.reference(x)
+    contenders = {
+        "layoutir": partial(kernel, x, out=y),
+        "misaligned": partial(kernel, x, out=shifted),
+        "symbolic": symbolic and partial(lir.compile(symbolic), x, out=y),
+        **{name: PEERS[name](workload, x, y) for name in peers},
+    }
+    contenders = {name: work for name, work in contenders.items() if work}
+    for name, work in contenders.items():
+        y.fill(1)
+        work()
+        if not measure.same_bytes(shifted if name == "misaligned" else y, expected):
+            raise SystemExit(f"{name} gives a wrong result for\n{chain}")
+    roof, shares, against_own = measure.Roof(x.nbytes + y.nbytes, measure.cores()), {}, {}
+    slow = {name: contenders.pop(name) for name in _SLOW if name in contenders}
+    for group, count in ((slow, min(runs, _SLOW_RUNS) * bool(slow)), (contenders, runs)):
+        times = measure.alternate(roof, group, count)
+        shares |= {name: measure.speedup(times[name], times["roof"]) for name in group}
+    against_own = {name: measure.speedup(times[name], times["layoutir"]) for name in contenders}
+    speed = roof.traffic / statistics.median(times["layoutir"]) / 1e9
+    return Result(workload, speed, shares, against_own)
 
 
 def _cells(values: dict[str, float]) -> str:
-    return "".join(f"{values[c]:12.2f}" if c in values else f"{'-':>12}" for c in COLUMNS)
+    return "".join(f"{values[c]:11.2f}" if c in values else f"{'-':>11}" for c in COLUMNS)
+
+
+def summarise(results: Sequence[Result]) -> None:
+    large = [result for result in results if result.workload.is_large]
+    columns = {c: [r.shares[c] for r in large if c in r.shares] for c in COLUMNS}
+    for name, summary in (("geomean", measure.geomean), ("lowest", min)):
+        row = {column: summary(shares) for column, shares in columns.items() if shares}
+        print(f"{f'{name} of the {len(large)} large cases':52}{_cells(row)}")
+    rows = [result for result in results if result.workload.onednn_tags] or results
+    for name, label, power in (
+        ("oneDNN", "layoutir over oneDNN", -1),
+        ("misaligned", "misaligned over aligned", 1),
+        ("symbolic", "symbolic over constant", 1),
+    ):
+        for size in ("large", "in-cache"):
+            ratios = {
+                r.workload.name: r.against_own[name] ** power
+                for r in rows
+                if name in r.against_own and r.workload.is_large == (size == "large")
+            }
+            if ratios:
+                worst = min(ratios, key=ratios.__getitem__)
+                mean = measure.geomean(ratios.values())
+                print(
+                    f"{label}, {len(ratios)} {size} cases: geomean {mean:.2f}, lowest {ratios[worst]:.2f} ({worst})"
+                )
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parts = (*SUITES, "overheads")
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
+    parser.add_argument("--runs", type=int, default=9)
+    parser.add_argument("--only", metavar="REGEX", default="", help="cases whose name matches")
+    parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
+    parser.add_argument("--chart", metavar="FILE.svg", type=Path, help="needs matplotlib")
+    arguments = parser.parse_args()
+    if not set(arguments.parts) <= set(parts):
+        parser.error(f"the parts are {', '.join(parts)}")
+    arguments.parts = arguments.parts or parts
+    return arguments
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help=" or ".join(SUITES))
-    parser.add_argument("--runs", type=int, default=7)
-    arguments = parser.parse_args()
-    if not set(arguments.suites) <= set(SUITES):
-        parser.error(f"the suites are {' and '.join(SUITES)}")
-    print(f"{measure.cpu_name()}, {measure.cores()} threads")
-    for suite in arguments.suites or SUITES:
-        print(f"\n{suite:46}{'GB/s':>6}{''.join(f'{column:>12}' for column in COLUMNS)}")
-        large = []
-        for workload in SUITES[suite]():
-            speed, found = shares(workload.chain, arguments.runs)
-            print(f"{workload.name:46}{speed:6.1f}{_cells(found)}", flush=True)
-            cells = math.prod(map(int, workload.chain.output_shape))
-            if cells * np.dtype(workload.chain.dtype).itemsize >= _LARGE_BYTES:
-                large.append(found)
-        for name, summary in (("geomean", measure.geomean), ("lowest", min)):
-            row = {c: summary(row[c] for row in large) for c in COLUMNS if c in large[0]}
-            print(f"{f'{name} of the {len(large)} large cases':52}{_cells(row)}")
+    arguments = _arguments()
+    # Pools stay awake between back-to-back calls, as they would in use, but not much longer.
+    os.environ.update(GOMP_SPINCOUNT="30000", KMP_BLOCKTIME="1", TVM_THREAD_POOL_SPIN_COUNT="2000")
+    os.environ.update(TVM_NUM_THREADS=str(measure.cores()), TVM_BIND_THREADS="0")
+    title = f"{measure.cpu_name()}, {measure.cores()} threads"
+    print(f"{title}; oneDNN {onednn.version()}")
+    large: dict[str, list[dict[str, float]]] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["LAYOUTIR_CACHE_DIR"] = folder
+        for suite in (part for part in arguments.parts if part in SUITES):
+            print(f"\n{suite:46}{'GB/s':>6}{''.join(f'{column:>11}' for column in COLUMNS)}")
+            results = []
+            for workload in (w for w in SUITES[suite]() if re.search(arguments.only, w.name)):
+                results.append(result := run(workload, arguments.runs, arguments.peers))
+                speed = result.gigabytes_per_second
+                print(f"{workload.name:46}{speed:6.1f}{_cells(result.shares)}", flush=True)
+            summarise(results)
+            large[suite] = [result.shares for result in results if result.workload.is_large]
+    if "overheads" in arguments.parts:
+        overheads.report()
+    if arguments.chart:
+        from benchmarks import chart
+
+        chart.draw(large, ("layoutir", *PEERS), title, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Time things against the roof. A shared machine drifts, so the two alternate run by run."""
+"""Time things against the roof. A shared machine drifts, so they alternate run by run."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
-_SHORTEST_TIMING = 0.002
+_SHORTEST_TIMING = 0.01
+# The peers' idle threads spin for a moment, and would slow whatever is timed next.
+_SETTLING = 0.005
 
 
 def cores() -> int:
@@ -47,6 +49,11 @@ def random_buffer(shape: tuple[int, ...], dtype: str, offset: int = 0) -> np.nda
     raw = x.reshape(-1).view(np.uint8)
     words = np.random.default_rng(0).bit_generator.random_raw(raw.size // 8 + 1)
     raw[:] = np.asarray(words).view(np.uint8)[: raw.size]
+    if x.dtype.kind == "f":
+        # Normal numbers only: some peers multiply by 1, which changes NaNs and is slow on the rest.
+        top = raw[x.itemsize - 1 :: x.itemsize]
+        top &= 0xBF
+        top |= 0x20
     return x
 
 
@@ -111,9 +118,19 @@ class Roof:
 
         return min(seconds(partial(copy, n, streaming)) for n in counts for streaming in (0, 1))
 
-    def share(self, work: Callable[[], object], runs: int) -> tuple[float, float]:
-        """The medians of the roof's time over `work`'s, and of `work`'s GB/s."""
-        work()
-        pairs = [(self.seconds(), seconds(work)) for _ in range(runs)]
-        speed = self.traffic / statistics.median(own for _, own in pairs) / 1e9
-        return statistics.median(roof / own for roof, own in pairs), speed
+
+def alternate(
+    roof: Roof, contenders: Mapping[str, Callable[[], object]], runs: int
+) -> dict[str, list[float]]:
+    """Each contender's time in each run, and the roof's."""
+    times: dict[str, list[float]] = {name: [] for name in ("roof", *contenders)}
+    for _ in range(runs):
+        times["roof"].append(roof.seconds())
+        for name, work in contenders.items():
+            times[name].append(seconds(work))
+            time.sleep(_SETTLING)
+    return times
+
+
+def speedup(own: Sequence[float], other: Sequence[float]) -> float:
+    return statistics.median(theirs / ours for ours, theirs in zip(own, other, strict=False))

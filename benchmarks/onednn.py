@@ -58,13 +58,14 @@ def _engine() -> c_void_p:
 
 
 def reorder(
-    x: np.ndarray, y: np.ndarray, shape: tuple[int, ...], tags: tuple[str, ...]
+    x: np.ndarray, y: np.ndarray, shape: tuple[int, ...], tags: tuple[str, ...], order: str
 ) -> Callable[[], object] | None:
-    """The prepared reorder of a tensor of logical `shape` between two format tags."""
+    """The prepared reorder between two format tags. The plain tag `order` names `shape`'s axes."""
     dnnl = library()
     if dnnl is None:
         return None
-    engine, extents = _engine(), (c_int64 * 12)(*shape)
+    axes = sorted(zip(order.translate(_LETTERS), shape, strict=True))
+    engine, extents = _engine(), (c_int64 * 12)(*(n for _, n in axes))
     layouts = []
     for tag in tags:
         name = tag if tag in ("ab", "ba") else tag.translate(_LETTERS)

@@ -7,16 +7,52 @@ Bientinesi, 2017) in NumPy's axis order. `cases/packs.csv` holds blocked, padded
 from __future__ import annotations
 
 import csv
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 import layoutir as lir
+
+
+# The indices that count a batch, or a place in an image or a matrix.
+_DYNAMIC = {"n", "h", "w", "r"}
+_LARGE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
 class Workload:
     name: str
-    chain: lir.Chain
+    index_map: lir.IndexMap
+    shape: tuple[int, ...]
+    """The logical shape, which is the output's if the workload `unpacks`."""
+    dtype: str = "float32"
+    unpacks: bool = False
+    onednn_tags: tuple[str, ...] = ()
+
+    def _chain(self, shape: Sequence[int | str]) -> lir.Chain:
+        pack = lir.Chain(shape, self.dtype).transform_layout(self.index_map, 0)
+        return pack.inverse() if self.unpacks else pack
+
+    @property
+    def chain(self) -> lir.Chain:
+        return self._chain(self.shape)
+
+    @property
+    def symbolic_chain(self) -> lir.Chain | None:
+        """With batch and spatial sizes symbolic, and both sides of a matrix. For oneDNN's rows."""
+        if not self.onednn_tags:
+            return None
+        axes = zip(map(str, self.index_map.params), self.shape, strict=True)
+        return self._chain(
+            [i.upper() if i in _DYNAMIC or len(self.shape) == 2 else n for i, n in axes]
+        )
+
+    @property
+    def is_large(self) -> bool:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize >= _LARGE_BYTES
 
 
 def _rows(name: str) -> list[dict[str, str]]:
@@ -29,18 +65,24 @@ def _ints(text: str) -> tuple[int, ...]:
 
 
 def transposes() -> list[Workload]:
-    return [
-        Workload(
-            f"{row['case']}: {row['numpy_shape']} by {row['numpy_axes']}",
-            lir.Chain(_ints(row["numpy_shape"]), "float32").transpose(_ints(row["numpy_axes"])),
-        )
-        for row in _rows("transposes57.csv")
-    ]
+    found = []
+    for row in _rows("transposes57.csv"):
+        shape, axes = _ints(row["numpy_shape"]), _ints(row["numpy_axes"])
+        index_map = lir.IndexMap(lambda *i, axes=axes: [i[k] for k in axes], len(shape))
+        name = f"{row['case']}: {row['numpy_shape']} by {row['numpy_axes']}"
+        found.append(Workload(name, index_map, shape))
+    return found
 
 
 def packs() -> list[Workload]:
-    found = []
-    for row in _rows("packs.csv"):
-        pack = lir.Chain(_ints(row["shape"]), row["dtype"]).transform_layout(row["index_map"], 0)
-        found.append(Workload(row["name"], pack if row["direction"] == "pack" else pack.inverse()))
-    return found
+    return [
+        Workload(
+            row["name"],
+            lir.IndexMap(row["index_map"]),
+            _ints(row["shape"]),
+            row["dtype"],
+            row["direction"] == "unpack",
+            tuple(row["onednn_tags"].split()),
+        )
+        for row in _rows("packs.csv")
+    ]
