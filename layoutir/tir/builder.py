@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,6 +31,7 @@ class FunctionBuilder:
         self._params: list[Any] = []
         self._blocks: list[list[Any]] = [[]]
         self._known = ChainMap[Expr, Any]()
+        self._naturals = set[Expr]()
         self._count = 0
 
     def _emit(self, statement: Any) -> None:
@@ -72,19 +73,37 @@ class FunctionBuilder:
                 pending += missing
             else:
                 known[node] = self._compute(node, [known[arg] for arg in node.args])
+                if self._is_natural(node):
+                    self._naturals.add(node)
         return known[root]
+
+    def _is_natural(self, node: Expr) -> bool:
+        signs = [arg in self._naturals for arg in node.args]
+        if node.op in ("const", "max"):
+            return any(signs) if signs else bool(node.leaf >= 0)
+        return node.op in ("+", "*", "min", *ex.DIVISIONS) and all(signs)
 
     def _compute(self, node: Expr, args: list[Any]) -> Any:
         if node.op in ("index", "size"):
             raise AssertionError(f"`{node}` has no value here")
         if not args or ex.is_condition(node):
             return node_to_tvm(node, args)
+        if node.op in ex.DIVISIONS and self._naturals.issuperset(node.args):
+            return self.held(self._divide_naturals(node.op, *args))
         if node.op in ex.DIVISIONS and node.args[1].op != "const":
             # Formulas are also computed where they are not used, so 0 must not trap.
             zero = tirx.EQ(args[1], int64(0))
             value = node_to_tvm(node, [args[0], self.held(tirx.Select(zero, int64(1), args[1]))])
             return self.held(tirx.Select(zero, args[0] if node.op == "%" else int64(0), value))
         return self.held(node_to_tvm(node, args))
+
+    def _divide_naturals(self, op: str, a: Any, b: Any) -> Any:
+        """Unsigned division takes a fraction of the code, and so of the time to compile."""
+        positive = tirx.Max(b, int64(1))
+        dividend = tirx.Sub(tirx.Add(a, positive), int64(1)) if op == "ceildiv" else a
+        operands = (tirx.Cast("uint64", x) for x in (dividend, positive))
+        value = tirx.Cast("int64", (tirx.Mod if op == "%" else tirx.Div)(*operands))
+        return tirx.Select(tirx.EQ(b, int64(0)), a if op == "%" else int64(0), value)
 
     def remember(self, *formulas: IntLike) -> None:
         """Compute now, outside any later loop, the parts of `formulas` that depend on sizes alone."""
@@ -97,8 +116,10 @@ class FunctionBuilder:
 
         ex.fold([ex.as_expr(formula) for formula in formulas], visit)
 
-    def define(self, sizes: Mapping[Expr, Any]) -> None:
+    def define(self, sizes: Mapping[Expr, Any], natural: Iterable[Expr] = ()) -> None:
+        """Give sizes their values. Those that are `natural` are never negative."""
         self._known.update({size: self.tir(value) for size, value in sizes.items()})
+        self._naturals.update(natural)
 
     def _integer(self, value: Any) -> Expr:
         self._count += 1

@@ -23,6 +23,8 @@ class BlockGoals:
     read_run: int
     least: int
     most: int
+    even: bool = True
+    """Whether symbolic axes too are cut into equal blocks, which takes more code."""
 
 
 def folded(x: IntLike) -> IntLike:
@@ -66,7 +68,9 @@ def choose_block(
     def grow(k: int, wanted: IntLike) -> None:
         """To an even share of the axis, of between `wanted` and twice that, in whole tiles."""
         n, t = axes[k].extent, tile[k]
-        if block[k] != n:
+        if block[k] != n and not (goals.even or isinstance(n, int) and isinstance(wanted, int)):
+            block[k] = folded(ex.minimum(ex.maximum(ex.ceildiv(wanted, t) * t, block[k]), n))
+        elif block[k] != n:
             parts = ex.maximum(n // ex.maximum(wanted, block[k]), 1)
             block[k] = folded(ex.minimum(ex.ceildiv(n, parts * t) * t, n))
 

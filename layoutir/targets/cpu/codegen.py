@@ -49,7 +49,9 @@ class Program:
 
 
 def _read_parameters(f: FunctionBuilder, program: Program, order: Any) -> None:
-    f.define({size: f.word(order, k) for k, size in enumerate(program.parameters, abi.PARAMETERS)})
+    values = {size: f.word(order, k) for k, size in enumerate(program.parameters, abi.PARAMETERS)}
+    plan = program.general and program.general.plan
+    f.define(values, set(values) - set((*plan.strides, *plan.out_strides) if plan else ()))
 
 
 def _entry(program: Program) -> Any:

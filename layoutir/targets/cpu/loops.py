@@ -13,7 +13,7 @@ from layoutir.plan.shuffles import Literal, Load, Network
 from layoutir.targets.cpu.blocks import folded, source_order, volume
 from layoutir.targets.cpu.machine import LINE
 from layoutir.targets.cpu.prefetch import Prefetcher, prefetches
-from layoutir.targets.cpu.schedule import OUT_ADDRESS, Route, Stores
+from layoutir.targets.cpu.schedule import OUT_ADDRESS, Route, Rows, Stores
 from layoutir.tir.builder import FunctionBuilder
 
 # The first index and the number of cells, along each axis.
@@ -46,14 +46,17 @@ class RouteWriter:
     ) -> None:
         self._f, self._route, self._buffers = f, route, buffers
         box = self._box = route.box
-        self._tile, self._staged = route.tile, route.stores is Stores.STAGED
+        self._tile, rows = route.tile, route.rows
         self._src_strides = [axis.src for axis in box.axes]
         self._dst_strides = [axis.dst for axis in box.axes]
-        self._place_strides = route.stage_strides if self._staged else self._dst_strides
+        self._place_strides = rows.stage_strides if rows else self._dst_strides
         self._counts = [
             1 if axis.extent == size else folded(ex.ceildiv(axis.extent, size))
             for axis, size in zip(box.axes, route.block, strict=True)
         ]
+        if rows and rows.overlap:
+            rest = box.axes[rows.axis].extent - rows.overlap
+            self._counts[rows.axis] = folded(ex.maximum(ex.ceildiv(rest, rows.step), 1))
         f.remember(*box.formulas, *route.block, *route.strip, *self._place_strides, *self._counts)
         self._prefetcher = None
         if prefetches(route):
@@ -72,7 +75,7 @@ class RouteWriter:
             if self._prefetcher:
                 following = self._block(number + 1)[0]
                 self._prefetcher.start(_dot(following, self._src_strides, self._box.src))
-            with self._parts(block, self._route.block, self._route.strip) as strip:
+            with self._parts(block, self._route.block, self._route.strip, self._route.strip_order) as strip:
                 self._move_strip(strip)
 
     def _loop(self, name: str, count: IntLike) -> AbstractContextManager[Expr]:
@@ -91,25 +94,28 @@ class RouteWriter:
         return start, size if size == least else f.let(ex.minimum(whole - start, size))
 
     def _block(self, number: Expr) -> Span:
-        f, block = self._f, self._route.block
+        f, rows, block = self._f, self._route.rows, self._route.block
         starts, extents = list[IntLike]([0] * len(block)), list(block)
         order = [k for k in reversed(source_order(self._box)) if self._counts[k] != 1]
         for k in order:
             digit = f.let(f.remainder(number, self._counts[k]))
-            starts[k], extents[k] = self._part(
-                k, digit * block[k], block[k], self._box.axes[k].extent
-            )
+            whole = self._box.axes[k].extent
+            if rows and rows.overlap and k == rows.axis:
+                starts[k] = f.let(ex.minimum(digit * rows.step, whole - self._tile.sizes[k]))
+                extents[k] = f.let(ex.minimum(whole - starts[k], block[k]))
+            else:
+                starts[k], extents[k] = self._part(k, digit * block[k], block[k], whole)
             number = f.let(f.quotient(number, self._counts[k]))
         return starts, extents
 
     @contextmanager
     def _parts(
-        self, span: Span, most: Sequence[IntLike], sizes: Sequence[IntLike]
+        self, span: Span, most: Sequence[IntLike], sizes: Sequence[IntLike], order: Sequence[int]
     ) -> Iterator[Span]:
         """Loop over a span, whose extents are at `most` these, in parts of `sizes`."""
         f, starts, extents = self._f, list(span[0]), list(span[1])
         with ExitStack() as loops:
-            for k in self._route.order:
+            for k in order:
                 if most[k] != sizes[k]:
                     count = f.quotient(extents[k] + (sizes[k] - 1), sizes[k])
                     step = loops.enter_context(self._loop("part", count))
@@ -119,13 +125,13 @@ class RouteWriter:
 
     def _move_strip(self, strip: Span) -> None:
         f, route = self._f, self._route
-        origin = f.let(-_dot(strip[0], route.stage_strides)) if self._staged else self._box.dst
-        with self._parts(strip, route.strip, self._tile.sizes) as (index, _):
+        origin = f.let(-_dot(strip[0], self._place_strides)) if route.rows else self._box.dst
+        with self._parts(strip, route.strip, self._tile.sizes, route.tile_order) as (index, _):
             if self._prefetcher:
                 self._prefetcher.at_tile()
             self._move_tile(index, f.let(_dot(index, self._place_strides, origin)))
-        if self._staged:
-            self._stream_rows(strip)
+        if route.rows:
+            self._stream_rows(strip, route.rows)
 
     def _move_tile(self, index: Sequence[IntLike], target: Expr) -> None:
         f, tile = self._f, self._tile
@@ -164,13 +170,21 @@ class RouteWriter:
                 size = network.lanes(store.value) * network.unit
                 f.run(f"stream_{size}", f.address(buffers.dst, offset), f.as_bytes(value))
             else:
-                f.store(buffers.stage if self._staged else buffers.dst, offset, value)
+                f.store(buffers.stage if self._route.rows else buffers.dst, offset, value)
 
-    def _stream_rows(self, strip: Span) -> None:
-        f, buffers, outer = self._f, self._buffers, self._route.row_axis
+    def _stream_rows(self, strip: Span, rows: Rows) -> None:
+        f, buffers, outer = self._f, self._buffers, rows.axis
         starts, extents = strip
         target = f.let(_dot(starts, self._dst_strides, self._box.dst))
         length = f.let(extents[outer] * self._dst_strides[outer])
+        # Where blocks overlap, only the ends of the whole axis need parts of lines.
+        has_head, has_tail = ex.TRUE, ex.TRUE
+        if rows.overlap:
+            has_head = ex.eq(starts[outer], 0)
+            has_tail = ex.eq(starts[outer] + extents[outer], self._box.axes[outer].extent)
+            left = self._box.axes[outer].extent - starts[outer] - extents[outer]
+            needed = rows.step * self._dst_strides[outer] + LINE - 1
+            length = f.let(length - ex.minimum(left, 1) * (length - needed))
         with ExitStack() as loops:
             row = [loops.enter_context(self._loop("row", extent)) for extent in extents[:outer]]
             to = f.let(_dot(row, self._dst_strides[:outer], target))
@@ -182,9 +196,11 @@ class RouteWriter:
             head = f.let(ex.minimum(ex.binary("&", -(OUT_ADDRESS + to), LINE - 1), length))
             lines = f.let(ex.binary(">>", length - head, LINE.bit_length() - 1))
             done = f.let(head + lines * LINE)
-            f.run("stream_part", *ends(0), head)
+            with f.when(has_head):
+                f.run("stream_part", *ends(0), head)
             with f.loop("line", lines) as line:
                 f.run("stream_line", *ends(head + line * LINE))
                 if self._prefetcher:
                     self._prefetcher.at_line()
-            f.run("stream_part", *ends(done), length - done)
+            with f.when(has_tail):
+                f.run("stream_part", *ends(done), length - done)

@@ -186,15 +186,14 @@ define i32 @stream_{size}(ptr %to, <{size} x i8> %bytes) {{
 # The mask is only read, at each call, so that a later change of affinity is respected.
 _LINUX_CORES = """
 declare i32 @sched_getaffinity(i32, i64, ptr)
-declare i4096 @llvm.ctpop.i4096(i4096)
+declare i32 @__sched_cpucount(i64, ptr)
 
 define i64 @usable_cores() {
-  %mask = alloca i4096, align 8
-  store i4096 0, ptr %mask, align 8
+  %mask = alloca [64 x i64]
+  store [64 x i64] zeroinitializer, ptr %mask
   call i32 @sched_getaffinity(i32 0, i64 512, ptr %mask)
-  %bits = load i4096, ptr %mask, align 8
-  %wide = call i4096 @llvm.ctpop.i4096(i4096 %bits)
-  %count = trunc i4096 %wide to i64
+  %bits = call i32 @__sched_cpucount(i64 512, ptr %mask)
+  %count = sext i32 %bits to i64
   ret i64 %count
 }
 """

@@ -11,7 +11,7 @@ Whatever depends on sizes or addresses is a condition, and each call takes the f
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from layoutir.arith import expr as ex
@@ -32,10 +32,11 @@ from layoutir.targets.cpu.machine import LINE, Machine
 OUT_ADDRESS = ex.size_var("out.address")
 STAGE_BYTES = 512 << 10
 
-_CACHED = BlockGoals(write_run=256, read_run=256, least=8 << 10, most=16 << 10)
-_DIRECT = BlockGoals(write_run=128, read_run=2048, least=16 << 10, most=96 << 10)
+_CACHED = BlockGoals(write_run=256, read_run=256, least=8 << 10, most=16 << 10, even=False)
+_DIRECT = BlockGoals(write_run=512, read_run=512, least=16 << 10, most=96 << 10)
 _STAGED = BlockGoals(write_run=1024, read_run=512, least=16 << 10, most=96 << 10)
-_STRIP = BlockGoals(write_run=1024, read_run=1, least=4 << 10, most=96 << 10)
+_DIRECT_STRIP = BlockGoals(write_run=320, read_run=1, least=0, most=96 << 10, even=False)
+_STAGED_STRIP = BlockGoals(write_run=1024, read_run=1, least=4 << 10, most=96 << 10, even=False)
 _PAGED = BlockGoals(write_run=16 << 10, read_run=16 << 10, least=256 << 10, most=64 << 20)
 _SHORTEST_ROW = 128
 _TASK_BYTES = 256 << 10
@@ -46,14 +47,28 @@ _SMALL_BOX_BYTES = 1024
 _STREAMED_BOX_BYTES = 64 << 10
 _MINOR_SHARE = 32
 _MOST_VECTORS = 16
-_SHORT_AXIS = 8
-_ORDER = "d"
+_USUAL_WINDOWS = (1, 3)
+_MOST_OVERLAP_BYTES = 128
+# Rows at a multiple of these strides fight over cache sets, and over write-combining buffers.
+_CROWDED_READS, _CROWDED_WRITES = 2048, 2048
+_FEW_ROWS = 4
 
 
 class Stores(enum.Enum):
     CACHED = enum.auto()
     DIRECT = enum.auto()
     STAGED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A staged strip is a set of rows, each along `axis` and all later ones."""
+
+    axis: int
+    stage_strides: tuple[IntLike, ...]
+    step: IntLike
+    overlap: int
+    """Blocks start `step` cells apart and run on by this many, so as to write only whole lines."""
 
 
 @dataclass(frozen=True)
@@ -66,11 +81,10 @@ class Route:
     stores: Stores
     block: tuple[IntLike, ...]
     strip: tuple[IntLike, ...]
-    order: tuple[int, ...]
-    """The axes within a block, from the outermost loop in."""
-    row_axis: int = 0
-    """A staged strip is a set of rows, each along this axis and all later ones."""
-    stage_strides: tuple[IntLike, ...] = ()
+    strip_order: tuple[int, ...]
+    tile_order: tuple[int, ...]
+    """The axes within a block and within a strip, from the outermost loop in."""
+    rows: Rows | None = None
 
 
 @dataclass(frozen=True)
@@ -103,7 +117,7 @@ def plain_schedule(plan: Plan) -> Schedule:
         block = tuple(_CACHED.least if k == len(box.axes) else 1 for k, _ in enumerate(box.axes, 1))
         block = tuple(folded(ex.minimum(n, a.extent)) for n, a in zip(block, box.axes, strict=True))
         order = tuple(range(len(block)))
-        routes.append((Route(_fits(box, tile), box, tile, Stores.CACHED, block, block, order),))
+        routes.append((Route(_fits(box, tile), box, tile, Stores.CACHED, block, block, order, order),))
     total = plan.output_bytes
     shares = (_shares(total, each) for each in (_TASK_BYTES, _THREAD_BYTES))
     return Schedule(plan, tuple(routes), *shares)
@@ -137,88 +151,101 @@ class _Router:
     def routes(self, box: Box, large: Expr) -> Iterator[Route | None]:
         total, own = self.plan.output_bytes, volume([box.cells], self.plan.itemsize)
         share = max(a / max(b, 1) for a, b in zip(usual(own), usual(total), strict=True))
-        if isinstance(total, int):
-            # A box is too small to be worth streaming only in proportion to what the cache holds.
-            streams = typical(own) >= min(_STREAMED_BOX_BYTES, self.machine.cache_bytes)
-        else:
-            streams = share * _MINOR_SHARE >= 1 and typical(own) >= _STREAMED_BOX_BYTES
-        small = typical(own) < _SMALL_BOX_BYTES
-        vectors = self.machine.vectors(_MOST_VECTORS // 4 if small else _MOST_VECTORS)
+        most = max(usual(own))
+        # A box is too small to be worth streaming only in proportion to what the cache holds.
+        streams = large != FALSE and most >= min(_STREAMED_BOX_BYTES, self.machine.cache_bytes)
+        minor = share * _MINOR_SHARE < 1 and self.machine.cache_bytes > 0
+        few = minor or most < _SMALL_BOX_BYTES
+        vectors = self.machine.vectors(_MOST_VECTORS // 4 if few else _MOST_VECTORS)
         tile = choose_tile(box, self.plan.itemsize, vectors)
-        if streams and large != FALSE:
+        if streams and not minor:
+            yield from self._for_filters(box, vectors, large)
             yield self._direct(box, vectors, large)
             yield self._staged(box, tile, large)
         yield self._cached(box, tile)
-        fitting = _fits(box, tile)
         narrowest = choose_tile(box, self.plan.itemsize, replace(vectors, count=4), longest=1)
-        if _fits(box, narrowest) == fitting:
-            return
-        if share > 0.5 and large != FALSE:
-            yield from self._for_short_axes(box, tile, vectors, large)
-        yield self._cached(box, narrowest)
+        if _fits(box, narrowest) != _fits(box, tile):
+            yield self._cached(box, narrowest)
 
-    def _for_short_axes(
-        self, box: Box, tile: Tile, vectors: Vectors, large: Expr
-    ) -> Iterator[Route | None]:
-        """Routes for a large tensor whose fastest input axis is short, as filters' windows are."""
-        k = source_order(box)[-1]
-        extent, itemsize = box.axes[k].extent, self.plan.itemsize
-        if isinstance(extent, int) or tile.sizes[k] == 1:
-            return
-        if tile.sizes[k] > _SHORT_AXIS:
-            short = choose_tile(box, itemsize, vectors, longest=_SHORT_AXIS)
-            yield self._direct(box, vectors, large, _SHORT_AXIS) or self._staged(box, short, large)
-        sizes = ex.variables(extent)
-        flat = box.with_sizes(dict.fromkeys(sizes, 1))
-        if sum(isinstance(axis.extent, int) for axis in flat.axes) > 2:
-            when = ex.all_of([large, *(ex.eq(size, 1) for size in sizes)])
-            yield self._direct(flat, vectors, when) or self._staged(
-                flat, choose_tile(flat, itemsize, vectors), when
-            )
+    def _for_filters(self, box: Box, vectors: Vectors, large: Expr) -> Iterator[Route | None]:
+        """Routes for weights whose window is symbolic, and shorter than a vector at usual sizes."""
+        sizes = ex.variables(box.axes[source_order(box)[-1]].extent) if box.axes else ()
+        for side in _USUAL_WINDOWS if sizes else ():
+            values = dict.fromkeys(sizes, side)
+            fixed, when = box.with_sizes(values), ex.all_equal(sizes, [side] * len(sizes))
+            if ex.substitute(large, values) == TRUE and fixed.axes and fixed.cells != 0:
+                yield self._direct(fixed, vectors, when) or self._staged(
+                    fixed, choose_tile(fixed, self.plan.itemsize, vectors), when
+                )
 
     def _cached(self, box: Box, tile: Tile) -> Route:
         itemsize, order = self.plan.itemsize, tuple(source_order(box))
         block = strip = choose_block(box, tile.sizes, itemsize, _CACHED)
         if self.paged:
             block = choose_block(box, tile.sizes, itemsize, _PAGED)
-        return Route(_fits(box, tile), box, tile, Stores.CACHED, block, strip, order)
+        return Route(_fits(box, tile), box, tile, Stores.CACHED, block, strip, order, order)
 
-    def _direct(self, box: Box, vectors: Vectors, when: Expr, *longest: int) -> Route | None:
-        itemsize = self.plan.itemsize
-        for line, count in (
-            (0, vectors.count),
-            (LINE, vectors.count * LINE // max(vectors.width, 32)),
-        ):
-            tile = choose_tile(box, itemsize, replace(vectors, count=count), line, *longest)
+    def _strip(
+        self, box: Box, tile: Tile, block: Sequence[IntLike], goals: BlockGoals
+    ) -> tuple[tuple[IntLike, ...], tuple[int, ...]]:
+        """A strip of a block, and the order of its tiles."""
+        axes = tuple(replace(a, extent=n) for a, n in zip(box.axes, block, strict=True))
+        order = tuple(range(len(axes)))
+        if _crowded(tile, [axis.src for axis in axes], _CROWDED_READS) == TRUE:
+            # These lines would not stay in the cache, so each is used up at once.
+            goals, order = replace(goals, read_run=LINE * 5 // 4), tuple(source_order(box))
+        return choose_block(replace(box, axes=axes), tile.sizes, self.plan.itemsize, goals), order
+
+    def _direct(self, box: Box, vectors: Vectors, when: Expr) -> Route | None:
+        itemsize, wide = self.plan.itemsize, vectors.count * LINE // max(vectors.width, 32)
+        for line, count in ((0, vectors.count), (LINE, wide)):
+            tile = choose_tile(box, itemsize, replace(vectors, count=count), line)
             aligned = _writes_whole_lines(box, tile)
-            if aligned != FALSE:
+            crowded = _crowded(tile, [axis.dst for axis in box.axes], _CROWDED_WRITES)
+            if aligned != FALSE and crowded != TRUE:
                 block = choose_block(box, tile.sizes, itemsize, _DIRECT)
-                order = tuple(range(len(block)) if _ORDER == "d" else source_order(box))
-                when = ex.all_of([when, _fits(box, tile), aligned])
-                return Route(when, box, tile, Stores.DIRECT, block, block, order)
+                strip, inner = self._strip(box, tile, block, _DIRECT_STRIP)
+                when = ex.all_of([when, _fits(box, tile), aligned, ex.negate(crowded)])
+                outer = tuple(source_order(box))
+                return Route(when, box, tile, Stores.DIRECT, block, strip, outer, inner)
         return None
 
     def _staged(self, box: Box, tile: Tile, when: Expr) -> Route | None:
         axes, itemsize = box.axes, self.plan.itemsize
-        outer = row_axis(box, tile.sizes, itemsize, _STAGED.write_run)
-        if outer == len(axes):
+        k = row_axis(box, tile.sizes, itemsize, _STAGED.write_run)
+        if k == len(axes):
             return None
         block = choose_block(box, tile.sizes, itemsize, _STAGED)
-        within = replace(
-            box, axes=tuple(replace(a, extent=n) for a, n in zip(axes, block, strict=True))
-        )
-        strip = (*choose_block(within, tile.sizes, itemsize, _STRIP)[:outer], *block[outer:])
-        row = strip[outer] * axes[outer].dst
+        step, overlap = block[k], _overlap(box, tile, block, k)
+        if overlap:
+            block = (*block[:k], folded(ex.minimum(step + overlap, axes[k].extent)), *block[k + 1 :])
+        strip, inner = self._strip(box, tile, block, _STAGED_STRIP)
+        strip = (*strip[:k], *block[k:])
+        row = strip[k] * axes[k].dst
         # An odd number of lines between rows keeps them from fighting over cache sets.
         size = folded(ex.binary("|", ex.ceildiv(row, LINE), 1) * LINE)
         strides = [axis.dst for axis in axes]
-        for k in reversed(range(outer)):
-            strides[k], size = size, size * strip[k]
-        when = ex.all_of(
-            [when, _fits(box, tile), ex.ge(row, _SHORTEST_ROW), ex.le(size, STAGE_BYTES)]
-        )
-        order = tuple(range(len(axes)))
-        return Route(when, box, tile, Stores.STAGED, block, strip, order, outer, tuple(strides))
+        for outer in reversed(range(k)):
+            strides[outer], size = size, size * strip[outer]
+        fits = [_fits(box, tile), ex.ge(row, _SHORTEST_ROW), ex.le(size, STAGE_BYTES)]
+        rows, order = Rows(k, tuple(strides), step, overlap), tuple(range(len(axes)))
+        when = ex.all_of([when, *fits])
+        return Route(when, box, tile, Stores.STAGED, block, strip, order, inner, rows)
+
+
+def _crowded(tile: Tile, strides: Sequence[IntLike], period: int) -> Expr:
+    """The condition for many of a tile's rows to share their low address bits."""
+    rows = [s for s, size in zip(strides, tile.sizes, strict=True) if size > _FEW_ROWS and s != 0]
+    return ex.any_of(ex.eq(ex.binary("&", stride, period - 1), 0) for stride in rows)
+
+
+def _overlap(box: Box, tile: Tile, block: Sequence[IntLike], k: int) -> int:
+    """A line's worth of whole tiles, if that is cheaper than writing the ends of short rows."""
+    axis, size = box.axes[k], tile.sizes[k]
+    if not isinstance(axis.dst, int) or block[k] == axis.extent or typical(volume(block[:k])) == 1:
+        return 0
+    cells = -(-LINE // (axis.dst * size)) * size
+    return cells if cells * axis.dst <= _MOST_OVERLAP_BYTES else 0
 
 
 def _writes_whole_lines(box: Box, tile: Tile) -> Expr:
