@@ -91,7 +91,8 @@ def summarise(results: Sequence[Result]) -> None:
                 worst = min(ratios, key=ratios.__getitem__)
                 mean = measure.geomean(ratios.values())
                 print(
-                    f"{label}, {len(ratios)} {size} cases: geomean {mean:.2f}, lowest {ratios[worst]:.2f} ({worst})"
+                    f"{label}, {len(ratios)} {size} cases: "
+                    f"geomean {mean:.2f}, lowest {ratios[worst]:.2f} ({worst})"
                 )
 
 

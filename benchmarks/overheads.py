@@ -1,4 +1,4 @@
-"""What a kernel costs besides moving data: a call, compiling, loading from the cache, and memory."""
+"""What a kernel costs besides moving data: a call, compiling, the cache, and memory."""
 
 from __future__ import annotations
 
@@ -80,7 +80,8 @@ def report() -> None:
             for kind, times in _in_a_new_process(_compile_times, cold).items():
                 middle, longest = (1e3 * f(times) for f in (statistics.median, max))
                 print(
-                    f"{label}, {len(times)} {kind} packs: median {middle:.0f} ms, longest {longest:.0f} ms"
+                    f"{label}, {len(times)} {kind} packs: "
+                    f"median {middle:.0f} ms, longest {longest:.0f} ms"
                 )
         for name, seconds in _calls().items():
             print(f"{name} on 12 cells: {1e6 * seconds:.1f} µs")

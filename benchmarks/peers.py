@@ -79,7 +79,7 @@ def pytorch(workload: Workload, x: np.ndarray, y: np.ndarray) -> Work | None:
 
 
 def stock_tvm(workload: Workload, x: np.ndarray, y: np.ndarray) -> Work | None:
-    """One loop nest, scheduled as TVM's injective operators are: parallel outside, vectors inside."""
+    """TVM's schedule for injective operators: parallel outside, vectors inside."""
     import tvm
 
     schedule = tvm.s_tir.Schedule(lir.lower(workload.chain))

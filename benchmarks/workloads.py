@@ -16,7 +16,6 @@ import numpy as np
 
 import layoutir as lir
 
-
 # The indices that count a batch, or a place in an image or a matrix.
 _DYNAMIC = {"n", "h", "w", "r"}
 _LARGE_BYTES = 32 << 20

@@ -10,6 +10,7 @@ import pytest
 
 import layoutir as lir
 from layoutir.cli.main import main
+from tests.support.kernels import needs
 
 ROOT = Path(__file__).parent.parent
 WEIGHTS = ROOT / "examples" / "weights.lir"
@@ -121,3 +122,34 @@ def test_run_loses_nothing_on_bad_input(layoutir, monkeypatch):
 
     monkeypatch.setattr("os.posix_fallocate", full_disk, raising=False)
     refused("x.npy", "y.npy", "No space left")
+
+
+def test_run_in_steps_with_a_progress_bar(layoutir, monkeypatch):
+    monkeypatch.setattr("layoutir.cli.run._STEP_BYTES", 100_000)
+    Path("a.lir").write_text('def f(x: Tensor["n", "m"]):\n    return transpose(x)\n')
+    x = np.random.default_rng(0).random((900, 700), "float32")
+    for stored in (x, np.asfortranarray(x), x.astype(">f4")):
+        np.save("x.npy", stored)
+        status, text = layoutir("run", "a.lir", "x.npy", "-o", "y.npy", "--progress", "--verify")
+        assert status == 0 and "100%" in text
+        assert np.array_equal(np.load("y.npy"), x.T)
+    assert sorted(path.name for path in Path().iterdir()) == ["a.lir", "x.npy", "y.npy"]
+
+
+@needs("cc")
+def test_build(layoutir):
+    import tvm
+
+    Path("a.lir").write_text('def f(x: Tensor["n"]):\n    return roll(x, "k", 0)\n')
+    build = ("build", "a.lir:f", "-o", "out")
+    for more, words in [
+        ((), "--size k="),
+        (("--size", "q=1"), "no size `q`"),
+        (("--target", "tpu"), "no target"),
+    ]:
+        status, text = layoutir(*build, *more)
+        assert status == 2 and words in text and not Path("out").exists()
+    assert layoutir(*build, "--target", "cpu", "--size", "k=3", "--verify")[0] == 0
+    x, y = np.arange(10, dtype="float32"), np.empty(10, "float32")
+    tvm.runtime.load_module("out/kernel.so")["main"](x, y)
+    assert np.array_equal(y, np.roll(x, 3))

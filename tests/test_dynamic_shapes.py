@@ -39,10 +39,8 @@ def check_at_sizes(rng, kernel, choices, rounds, views=0.3):
         shape = [oracle.value_of(str(n), sizes) for n in chain.input_shape]
         if np.prod(shape) > 2**20:
             continue
-        viewed = rng.random() < views
-        x = (random_view(rng, shape, chain.dtype) if viewed else fenced(shape, chain.dtype, True))[
-            0
-        ]
+        x = fenced(shape, chain.dtype, at_end=rng.random() < 0.5)[0]
+        x = random_view(rng, shape, chain.dtype)[0] if rng.random() < views else x
         try:
             expected = chain.reference(x, sizes)
         except lir.LayoutError:
@@ -103,6 +101,15 @@ def test_code_for_each_kind_of_view(monkeypatch):
     rng = random.Random(0)
     kernel = CpuKernel(Chain(("n", "m"), "float16").transpose(), machine=machine(streams=True))
     assert check_at_sizes(rng, kernel, [1, 3, 40, 97, 256], 6, views=1) == 6
+
+
+def test_filters_with_a_symbolic_window():
+    shape, index_map = LAYOUTS[-1]
+    chain = Chain(shape, "int8").transform_layout(index_map, 7)
+    kernel = CpuKernel(chain, machine=machine(streams=True))
+    for window in [(1, 1), (3, 3), (1, 9), (3, 1), (7, 7)]:
+        x = fenced((*shape[:2], *window), "int8", at_end=True)[0]
+        check(kernel, x, chain.reference(x), (0, 5))
 
 
 def test_broadcast_and_overlapping_inputs():

@@ -79,6 +79,16 @@ def test_transposes_against_numpy(dtype, vector_bytes, streams):
     check(kernel, x, x.transpose(0, 2, 1), (0, 1, 20))
 
 
+@pytest.mark.parametrize("dtype", DTYPES[:3])
+def test_long_rows_at_odd_and_power_of_two_strides(dtype):
+    any_size = CpuKernel(Chain(("n", "m"), dtype).transpose(), machine=machine(32, streams=True))
+    for shape in [(4099, 70), (2048, 2048), (3137, 33)]:
+        x = fenced(shape, dtype, at_end=True)[0]
+        constant = CpuKernel(Chain(shape, dtype).transpose(), machine=machine(streams=True))
+        for kernel in (constant, any_size):
+            check(kernel, x, x.T, (0, 1, 48))
+
+
 @pytest.mark.parametrize("name", lir.layouts.names())
 def test_named_layouts_there_and_back(name):
     shape = (150, 260) if lir.layouts.get(name).input_ndim == 2 else (3, 37, 9, 35)

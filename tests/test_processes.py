@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import layoutir as lir
+from tests.support.kernels import needs
 
 ROOT = Path(__file__).parent.parent
 # Large enough to be shared between threads.
@@ -75,10 +76,7 @@ def test_calls_leave_no_thread_no_pinning_and_survive_a_fork():
     assert run_python(code) == "0 True"
 
 
-@pytest.mark.skipif(
-    not (os.environ.get("CI") or shutil.which("g++") or shutil.which("clang++")),
-    reason="linking needs a C++ compiler: apt-get install g++",
-)
+@needs("cc")
 def test_exported_kernels_run_side_by_side_under_plain_tvm(tmp_path):
     paths = [lir.compile(c).export(tmp_path / str(k)) for k, c in enumerate([CHAIN, CHAIN.flip(0)])]
     assert os.listdir(paths[0].parent) == ["kernel.so"]
@@ -96,6 +94,44 @@ def test_exported_kernels_run_side_by_side_under_plain_tvm(tmp_path):
             print("refused", "layoutir" in sys.modules)
     """
     assert run_python(code, *paths) == "refused False"
+
+
+@needs("cc")
+def test_one_exported_kernel_serves_every_size(tmp_path):
+    pack = lir.Chain(("n", "2 * m")).transform_layout("lambda i, j: [j // 8, i, j % 8]", 5)
+    code = """
+        import tvm
+        kernel = tvm.runtime.load_module(sys.argv[1])["main"]
+        for n, m in [(1500, 1300), (1, 2), (0, 6), (33, 18)]:
+            a, y = x[:n, :m].copy(), np.empty((-(-m // 8), n, 8), "float32")
+            kernel(a, y)
+            padded = np.pad(a, [(0, 0), (0, -m % 8)], constant_values=5)
+            assert (y == padded.reshape(n, len(y), 8).transpose(1, 0, 2)).all()
+            backwards = np.empty_like(y)[::-1]
+            kernel(x[:n, :m], backwards)
+            assert (backwards == y).all()
+        for wrong in (a[:5], a[:, :17].copy()):
+            try:
+                kernel(wrong, y)
+            except ValueError as error:
+                print("must have shapes" in str(error))
+    """
+    assert run_python(code, lir.compile(pack).export(tmp_path)).split() == ["True", "True"]
+    with pytest.raises(lir.LayoutError, match="cannot read the size `k`"):
+        lir.compile(lir.Chain((8,)).roll("k", 0)).export(tmp_path)
+
+
+@needs("cc")
+def test_processes_share_the_cache_and_load_from_it_without_tvm(tmp_path, monkeypatch):
+    monkeypatch.setenv("LAYOUTIR_CACHE_DIR", str(tmp_path))
+    code = """
+        import layoutir as lir
+        assert (lir.compile(lir.Chain(("n", 1300)).transpose())(x) == x.T).all()
+        print("tvm" in sys.modules)
+    """
+    with ThreadPoolExecutor(3) as pool:
+        assert "True" in list(pool.map(run_python, [code] * 3))
+    assert len(os.listdir(tmp_path)) == 1 and run_python(code) == "False"
 
 
 def test_the_wheel_holds_every_module(tmp_path):

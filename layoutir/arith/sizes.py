@@ -68,7 +68,7 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def dot(strides: Sequence[IntLike], index: Sequence[IntLike], base: IntLike = 0) -> Expr:
     pairs = zip(strides, index, strict=True)
-    return sum((s * i for s, i in pairs if s != 0 and i != 0), ex.as_expr(base))
+    return ex.as_expr(sum((i * s for s, i in pairs if s != 0 and i != 0), base))
 
 
 def same_shape(a: Shape, b: Shape) -> bool:

@@ -1,4 +1,4 @@
-"""Guess at formulas by their values at some usual sizes. This may affect speed, and nothing else."""
+"""Guess at formulas by their values at some usual sizes. This can affect only speed."""
 
 from __future__ import annotations
 

@@ -26,7 +26,8 @@ from layoutir.plan.shuffles import Content, Literal, Load, Network, Shuffle
 
 _WIDEST_LANE = 8
 _MOST_IRREGULAR_CELLS = 256
-_LOOP_COST = 2
+_LOOP_COST = 4
+_UNROLLED_BYTES = 128
 _RUN_TIME_FORMULA_COST = 4
 _CROSSING_COST = 3
 _OPERATIONS_PER_VECTOR = 10
@@ -132,7 +133,12 @@ def choose_tile(
 def _choose(box: _Box, vectors: Vectors, line: int) -> Tile:
     options = dict.fromkeys(_options(box, vectors.width, line))
     single = (tuple(1 for _ in box.axes), frozenset[Expr](), max(vectors.width, box.itemsize))
-    fitting = [o for o in options if math.prod(o[0]) * box.itemsize <= vectors.count * o[2]]
+    fitting = [
+        (sizes, inside, width)
+        for sizes, inside, width in options
+        # Being rid of a formula is worth a few spilled registers.
+        if math.prod(sizes) * box.itemsize <= vectors.count * width * (2 if inside else 1)
+    ]
     tiles = [_build(box, vectors, *option) for option in (*fitting, single)]
     longest = _OPERATIONS_PER_VECTOR * vectors.count
     return min(tiles, key=lambda t: (len(t.network.values) > longest, _cost(box, vectors, t)))
@@ -194,6 +200,11 @@ def _options(
         _grow(sizes, writes, box.itemsize, line or dst_width, dst_exact or bool(line), slack=1)
         _grow(sizes, reads, box.itemsize, src_width, src_exact, slack=4)
         yield tuple(sizes.values()), inside, max(src_width, dst_width)
+        if math.prod(sizes.values()) * box.itemsize < _UNROLLED_BYTES:
+            writes = [(axis, stride) for axis, stride in writes if not axis.is_symbolic]
+            _grow(sizes, writes, box.itemsize, _UNROLLED_BYTES, exact=True, slack=1)
+            if all(axis.extent % sizes[axis] == 0 for axis, _ in writes):
+                yield tuple(sizes.values()), inside, max(src_width, dst_width)
 
 
 def _grow(

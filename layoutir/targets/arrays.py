@@ -1,4 +1,4 @@
-"""Arrays of NumPy, PyTorch or any DLPack producer: where their cells lie, and new ones like them."""
+"""Arrays of NumPy, PyTorch or any DLPack producer: where their cells lie, and new ones alike."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """The disk cache of machine code. It is private to the user, and any number of processes share it.
 
-An entry is the code and a digest of key and code. It appears whole or not at all, and one that fails
-its digest is a miss. Trouble with the folder only ever costs a compilation.
+An entry is the code and a digest of key and code. It appears whole or not at all, and one that
+fails its digest is a miss. Trouble with the folder only ever costs a compilation.
 """
 
 from __future__ import annotations

@@ -106,7 +106,7 @@ class FunctionBuilder:
         return tirx.Select(tirx.EQ(b, int64(0)), a if op == "%" else int64(0), value)
 
     def remember(self, *formulas: IntLike) -> None:
-        """Compute now, outside any later loop, the parts of `formulas` that depend on sizes alone."""
+        """Compute now, outside later loops, the parts of `formulas` that depend on sizes alone."""
 
         def visit(node: Expr, args: list[bool]) -> bool:
             fixed = node.op != "index" and all(args)
@@ -136,17 +136,23 @@ class FunctionBuilder:
         return self._params[-1]
 
     def tensor_param(
-        self, name: str, shape: Sequence[IntLike], dtype: str
-    ) -> tuple[Any, list[IntLike]]:
-        """A row-major tensor's data and extents. TVM checks its dtype and constant extents."""
+        self, name: str, shape: Sequence[IntLike], dtype: str, strided: bool
+    ) -> tuple[Any, list[IntLike], list[Expr]]:
+        """A tensor's data, extents and strides. TVM checks its dtype and constant extents, and
+        that it is row-major unless `strided`.
+        """
         extents = [
             int64(n) if isinstance(n, int) else new_variable(f"{name}{k}")
             for k, n in enumerate(shape)
         ]
-        self._params.append(tirx.decl_buffer(extents, dtype, name, data_alignment=1, layout=None))
+        strides = [new_variable(f"{name}_stride{k}") for k in range(len(shape) * strided)]
+        buffer = tirx.decl_buffer(
+            extents, dtype, name, strides=strides, data_alignment=1, layout=None
+        )
+        self._params.append(buffer)
         pairs = zip(shape, extents, strict=True)
         found = [n if isinstance(n, int) else self._integer(extent) for n, extent in pairs]
-        return self._params[-1].data, found
+        return buffer.data, found, list(map(self._integer, strides))
 
     def as_pointer(self, address: Expr) -> Any:
         return tirx.reinterpret(POINTER, tirx.Cast("uint64", self.tir(address)))

@@ -19,7 +19,6 @@ from tvm import tirx
 
 from layoutir.errors import LayoutError
 
-LEVEL = 1
 
 def host_cpu() -> tuple[str, str, dict[str, bool]]:
     """This machine's triple, CPU name, and whether each feature that LLVM knows is usable."""
@@ -32,7 +31,7 @@ def host_cpu() -> tuple[str, str, dict[str, bool]]:
 
 def llvm_target(cpu: str, features: Collection[str] = (), triple: str | None = None) -> Any:
     # The loops are already as they should be, and higher levels only take twice as long.
-    description: dict[str, Any] = {"kind": "llvm", "mcpu": cpu, "opt-level": LEVEL}
+    description: dict[str, Any] = {"kind": "llvm", "mcpu": cpu, "opt-level": 1}
     description |= {"mattr": list(features)} if features else {}
     description |= {"mtriple": triple} if triple else {}
     return tvm.target.Target(description)

@@ -4,20 +4,28 @@ import ctypes
 import mmap
 import os
 import shutil
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
 
-from layoutir.targets.cpu.machine import host
+from layoutir.targets.cpu.machine import Machine, host
 
 DTYPES = ["uint8", "float16", "float32", "int64", "complex128"]
 
 
+class _WideMachine(Machine):
+    """Gets the tiles of AVX-512, which LLVM then splits into the vectors that this CPU has."""
+
+    vector_bytes = 64
+
+
 def machine(vector_bytes=64, streams=False):
-    """This CPU with no more than `vector_bytes`; with no cache, every output is streamed."""
+    """This CPU with vectors of `vector_bytes`; with no cache, every output is streamed."""
     dropped = {64: (), 32: ("-avx512f",), 16: ("-avx512f", "-avx2")}[vector_bytes]
     here = host()
+    if vector_bytes == 64:
+        here = _WideMachine(*astuple(here))
     if here.is_x86 and dropped:
         off = tuple(f"+{name[1:]}" for name in dropped)
         here = replace(

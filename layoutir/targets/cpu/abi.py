@@ -10,6 +10,7 @@ import struct
 from collections.abc import Sequence
 
 ENTRY = "layoutir_run"
+ARGUMENTS = ("src", "dst", "order", "failure")
 THREADS, PART, PARTS, GENERAL, PARAMETERS = range(5)
 MOST_PARTS = 1 << 30
 NO_MEMORY, OVERFLOW = 1, 2

@@ -67,8 +67,8 @@ def choose_block(
 
     def grow(k: int, wanted: IntLike) -> None:
         """To an even share of the axis, of between `wanted` and twice that, in whole tiles."""
-        n, t = axes[k].extent, tile[k]
-        if block[k] != n and not (goals.even or isinstance(n, int) and isinstance(wanted, int)):
+        n, t, wanted = axes[k].extent, tile[k], folded(wanted)
+        if block[k] != n and not (goals.even or (isinstance(n, int) and isinstance(wanted, int))):
             block[k] = folded(ex.minimum(ex.maximum(ex.ceildiv(wanted, t) * t, block[k]), n))
         elif block[k] != n:
             parts = ex.maximum(n // ex.maximum(wanted, block[k]), 1)

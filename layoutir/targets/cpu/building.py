@@ -7,7 +7,7 @@ from typing import Any
 from layoutir.errors import LayoutError
 from layoutir.plan.verify import verify_plan
 from layoutir.plan.verify_tiles import verify_tile
-from layoutir.targets.cpu import codegen
+from layoutir.targets.cpu import codegen, entries
 from layoutir.targets.cpu.machine import Machine
 from layoutir.targets.cpu.schedule import make_schedule, plain_schedule
 from layoutir.targets.cpu.variant import Variant
@@ -18,7 +18,7 @@ def program_for(variant: Variant, machine: Machine, verify: bool = False) -> cod
     general = variant.general_plan()
     schedule = make_schedule(variant.plan(), machine, variant.paged)
     program = codegen.Program(
-        machine, variant.parameters, schedule, general and plain_schedule(general)
+        machine, variant.parameters, schedule, plain_schedule(general) if general else None
     )
     for each in program.schedules if verify else ():
         verify_plan(each.plan, variant.chain)
@@ -45,12 +45,12 @@ def linked(program: codegen.Program) -> bytes | None:
 
 def in_memory(program: codegen.Program) -> Any:
     """The program as a function of (src, dst, order, failure) addresses, compiled by LLVM's JIT."""
-    return build(program, codegen.address_entry())[codegen.ADDRESS_ENTRY]
+    return build(program, entries.address_entry())[entries.ADDRESS_ENTRY]
 
 
 def exported(variant: Variant, machine: Machine, threads: int | None, verify: bool) -> bytes:
     chain = variant.chain
     if chain.dtype.startswith("complex"):
         raise LayoutError(f"TVM's tensors have no {chain.dtype}; export the chain on a float dtype")
-    entry = codegen.tensor_entry(chain, variant.parameters, threads)
+    entry = entries.tensor_entry(variant, threads)
     return native.link(build(program_for(variant, machine, verify), entry))

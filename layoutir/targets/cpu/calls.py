@@ -116,7 +116,7 @@ class Dispatcher:
     def _choose(
         self, values: dict[Expr, int], x: tuple[Ints, Ints], y: tuple[Ints, Ints]
     ) -> tuple[Variant, bool, bool]:
-        """The variant, whether by its general route, and whether only for now. Gaps join `values`."""
+        """(variant, whether by its general route, whether only for now). Gaps join `values`."""
         chain = self._chain.with_sizes({size: 0 for size, n in values.items() if n == 0})
         itemsize, paged = self._itemsize, self._paged
         if not chain.sizes:

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 from layoutir.arith import expr as ex
-from layoutir.arith.expr import Expr, IntLike
-from layoutir.errors import LayoutError
-from layoutir.ir.binding import size_formulas
-from layoutir.ir.chain import Chain
+from layoutir.arith.expr import Expr
 from layoutir.targets.cpu import abi, prefetch, runtime
 from layoutir.targets.cpu.loops import Buffers, RouteWriter
 from layoutir.targets.cpu.machine import LINE, Machine
@@ -20,10 +16,6 @@ from layoutir.targets.cpu.schedule import OUT_ADDRESS, STAGE_BYTES, Schedule
 from layoutir.tir import native
 from layoutir.tir.builder import FunctionBuilder
 from layoutir.tir.overflow import may_overflow
-
-TENSOR_ENTRY = "main"
-ADDRESS_ENTRY = "at_addresses"
-_ARGUMENTS = ("src", "dst", "order", "failure")
 
 # Enough to even out threads that start late or run slowly, few enough to keep prefetches useful.
 _BATCHES_PER_THREAD = 24
@@ -56,7 +48,7 @@ def _read_parameters(f: FunctionBuilder, program: Program, order: Any) -> None:
 
 def _entry(program: Program) -> Any:
     f, schedule = FunctionBuilder(abi.ENTRY), program.schedule
-    src, dst, address, failure = map(f.integer_param, _ARGUMENTS)
+    src, dst, address, failure = map(f.integer_param, abi.ARGUMENTS)
     failed = f.words(f.as_pointer(failure), "failed")
     order = f.words(f.as_pointer(address), "words")
     _read_parameters(f, program, order)
@@ -141,43 +133,3 @@ def _write_task(
                 with f.when(route.when):
                     RouteWriter(f, route, buffers, place, next(numbers)).write(task, tasks)
                 others.enter_context(f.otherwise())
-
-
-def address_entry() -> Any:
-    """The C entry, with TVM's calling convention."""
-    f = FunctionBuilder(ADDRESS_ENTRY)
-    f.run(abi.ENTRY, *map(f.integer_param, _ARGUMENTS))
-    return f.finish("")
-
-
-def tensor_entry(chain: Chain, parameters: Sequence[Expr], threads: int | None) -> Any:
-    """`main(x, y)` on row-major tensors. It reads the sizes off their shapes, and checks them."""
-    f = FunctionBuilder(TENSOR_ENTRY)
-    x, x_shape = f.tensor_param("x", chain.input_shape, chain.dtype)
-    y, y_shape = f.tensor_param("y", chain.output_shape, chain.dtype)
-    declared, actual = (*chain.input_shape, *chain.output_shape), [*x_shape, *y_shape]
-    sizes = size_formulas(declared, actual)
-    for size in parameters:
-        if size not in sizes:
-            raise LayoutError(
-                f"an exported kernel cannot read the size `{size}` off its tensors' shapes; "
-                f"fix it with chain.specialize({{{size.leaf!r}: ...}}), or --size {size}=..."
-            )
-    f.define(sizes)
-    matches = ex.all_equal(declared, actual)
-    if parameters:
-        safe = f.negation(may_overflow(f, [([*declared, chain.requirement], {})]))
-        f.check(safe, "ValueError", abi.FAILURES[abi.OVERFLOW])
-        shapes = f"x and y must have shapes {chain.input_shape} and {chain.output_shape}"
-        f.check(matches, "ValueError", shapes)
-    with f.when(ex.all_of(ex.ge(n, 1) for n in y_shape)):
-        for condition in (*(ex.ge(size, 1) for size in parameters), *chain.requirements):
-            f.check(condition, "ValueError", f"the kernel requires {condition}")
-        words: list[IntLike] = [min(threads or 0, runtime.MAX_THREADS), 0, 1, 0, *parameters]
-        failed = f.variable()
-        f.set_word(failed, 0, 0)
-        f.run(abi.ENTRY, *map(f.as_address, (x, y, f.local_words(words), f.address(failed, 0))))
-        status = f.word(failed, 0)
-        for failure, kind in ((abi.NO_MEMORY, "MemoryError"), (abi.OVERFLOW, "ValueError")):
-            f.check(ex.compare("!=", status, failure), kind, abi.FAILURES[failure])
-    return f.finish("")

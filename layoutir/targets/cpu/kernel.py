@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -158,7 +157,7 @@ class CpuKernel:
         """Write `kernel.so` and give its path, for TVM's `load_module(path)["main"](x, y)`."""
         from layoutir.targets.cpu import building
 
-        variant = replace(self._code.row_major, has_general_route=False)
+        variant = self._code.row_major
         library = building.exported(variant, self.machine, self.threads, self.verified)
         path = Path(folder) / "kernel.so"
         with replacing(path, make_folder=True) as draft:

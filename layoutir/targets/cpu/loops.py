@@ -9,6 +9,7 @@ from typing import Any
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
+from layoutir.arith.sizes import dot
 from layoutir.plan.shuffles import Literal, Load, Network
 from layoutir.targets.cpu.blocks import folded, source_order, volume
 from layoutir.targets.cpu.machine import LINE
@@ -28,11 +29,6 @@ class Buffers:
     stage: Any
     lists: Any
     itemsize: int
-
-
-def _dot(index: Sequence[IntLike], strides: Sequence[IntLike], base: IntLike = 0) -> Expr:
-    pairs = zip(map(folded, index), strides, strict=True)
-    return ex.as_expr(sum((i * stride for i, stride in pairs if i != 0 and stride != 0), base))
 
 
 def _divides(size: IntLike, extent: IntLike) -> bool:
@@ -74,8 +70,10 @@ class RouteWriter:
             block = self._block(number)
             if self._prefetcher:
                 following = self._block(number + 1)[0]
-                self._prefetcher.start(_dot(following, self._src_strides, self._box.src))
-            with self._parts(block, self._route.block, self._route.strip, self._route.strip_order) as strip:
+                self._prefetcher.start(dot(self._src_strides, following, self._box.src))
+            with self._parts(
+                block, self._route.block, self._route.strip, self._route.strip_order
+            ) as strip:
                 self._move_strip(strip)
 
     def _loop(self, name: str, count: IntLike) -> AbstractContextManager[Expr]:
@@ -125,11 +123,11 @@ class RouteWriter:
 
     def _move_strip(self, strip: Span) -> None:
         f, route = self._f, self._route
-        origin = f.let(-_dot(strip[0], self._place_strides)) if route.rows else self._box.dst
+        origin = f.let(-dot(self._place_strides, strip[0])) if route.rows else self._box.dst
         with self._parts(strip, route.strip, self._tile.sizes, route.tile_order) as (index, _):
             if self._prefetcher:
                 self._prefetcher.at_tile()
-            self._move_tile(index, f.let(_dot(index, self._place_strides, origin)))
+            self._move_tile(index, f.let(dot(self._place_strides, index, origin)))
         if route.rows:
             self._stream_rows(strip, route.rows)
 
@@ -141,7 +139,7 @@ class RouteWriter:
                 with f.when(ex.substitute(guard, here)):
                     self._run(network, ex.as_expr(0), target)
                 undecided.enter_context(f.otherwise())
-            source = _dot(index, self._src_strides, self._box.src)
+            source = dot(self._src_strides, index, self._box.src)
             source = sum(ex.substitute_all(tile.detours, here), source)
             self._run(tile.network, f.let(source), target)
 
@@ -175,7 +173,7 @@ class RouteWriter:
     def _stream_rows(self, strip: Span, rows: Rows) -> None:
         f, buffers, outer = self._f, self._buffers, rows.axis
         starts, extents = strip
-        target = f.let(_dot(starts, self._dst_strides, self._box.dst))
+        target = f.let(dot(self._dst_strides, starts, self._box.dst))
         length = f.let(extents[outer] * self._dst_strides[outer])
         # Where blocks overlap, only the ends of the whole axis need parts of lines.
         has_head, has_tail = ex.TRUE, ex.TRUE
@@ -187,8 +185,8 @@ class RouteWriter:
             length = f.let(length - ex.minimum(left, 1) * (length - needed))
         with ExitStack() as loops:
             row = [loops.enter_context(self._loop("row", extent)) for extent in extents[:outer]]
-            to = f.let(_dot(row, self._dst_strides[:outer], target))
-            at = f.let(_dot(row, self._place_strides[:outer]))
+            to = f.let(dot(self._dst_strides[:outer], row, target))
+            at = f.let(dot(self._place_strides[:outer], row))
 
             def ends(skip: IntLike) -> tuple[Any, Any]:
                 return f.address(buffers.dst, to + skip), f.address(buffers.stage, at + skip)

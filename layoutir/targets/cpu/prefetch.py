@@ -30,8 +30,8 @@ LIST_WORDS = _OFFSETS + _MOST_LINES + 2 * _SPARE
 LISTS = 8
 # Rows that are not aligned touch more lines than their bytes fill.
 _MARGIN = 1.12
+# In a staged route, the tiles ask for this share of the lines, and the rows for the rest.
 _TILE_SHARE = 0.5
-_ON = True
 
 
 def clear_lists(f: FunctionBuilder, lists: Any) -> None:
@@ -59,8 +59,8 @@ def lister() -> Any:
     turn = _STREAMS * _LINES_PER_TURN
     each = f.let(ex.ceildiv(height * lines, turn) * _LINES_PER_TURN)
     f.set_word(table, _LENGTH, each * _STREAMS)
-    with f.loop("spare", f.ask("opaque", _SPARE + turn)) as k:
-        f.set_word(table, _OFFSETS + each * _STREAMS - turn + k, start)
+    with f.loop("spare", f.ask("opaque", _SPARE + turn)) as spare:
+        f.set_word(table, _OFFSETS + each * _STREAMS - turn + spare, start)
     with f.loop("row", height) as row:
         first, rest = start, row
         for count, stride in rows:
@@ -78,7 +78,7 @@ def lister() -> Any:
 
 def prefetches(route: Route) -> bool:
     tile = route.tile
-    return _ON and route.stores is not Stores.CACHED and tile.bytes_read > 0 and not tile.detours
+    return route.stores is not Stores.CACHED and tile.bytes_read > 0 and not tile.detours
 
 
 class Prefetcher:

@@ -5,7 +5,7 @@ skip reading the old line but are fast only on whole lines. Tiles that write who
 straight from registers, if the output turns out to be aligned. All others go to a staging buffer,
 whose rows are then streamed out. Either way the next block is prefetched meanwhile.
 
-Whatever depends on sizes or addresses is a condition, and each call takes the first route that fits.
+What depends on sizes or addresses is a condition, and each call takes the first route that fits.
 """
 
 from __future__ import annotations
@@ -33,12 +33,13 @@ OUT_ADDRESS = ex.size_var("out.address")
 STAGE_BYTES = 512 << 10
 
 _CACHED = BlockGoals(write_run=256, read_run=256, least=8 << 10, most=16 << 10, even=False)
-_DIRECT = BlockGoals(write_run=512, read_run=512, least=16 << 10, most=96 << 10)
-_STAGED = BlockGoals(write_run=1024, read_run=512, least=16 << 10, most=96 << 10)
-_DIRECT_STRIP = BlockGoals(write_run=320, read_run=1, least=0, most=96 << 10, even=False)
+_DIRECT = BlockGoals(write_run=512, read_run=1024, least=16 << 10, most=96 << 10)
+_STAGED = BlockGoals(write_run=1024, read_run=512, least=2 << 10, most=96 << 10)
+_ALIGNED_STAGED = BlockGoals(write_run=768, read_run=256, least=2 << 10, most=96 << 10)
+_DIRECT_STRIP = BlockGoals(write_run=512, read_run=1, least=0, most=96 << 10, even=False)
 _STAGED_STRIP = BlockGoals(write_run=1024, read_run=1, least=4 << 10, most=96 << 10, even=False)
 _PAGED = BlockGoals(write_run=16 << 10, read_run=16 << 10, least=256 << 10, most=64 << 20)
-_SHORTEST_ROW = 128
+_SHORTEST_ROW, _LONGEST_ROW = 128, 4 << 10
 _TASK_BYTES = 256 << 10
 _THREAD_BYTES = 1 << 20
 # Its square must fit in a word.
@@ -114,12 +115,14 @@ def plain_schedule(plan: Plan) -> Schedule:
     routes = []
     for box in plan.boxes:
         tile = choose_tile(box, plan.itemsize, Vectors(16, 0))
-        block = tuple(_CACHED.least if k == len(box.axes) else 1 for k, _ in enumerate(box.axes, 1))
-        block = tuple(folded(ex.minimum(n, a.extent)) for n, a in zip(block, box.axes, strict=True))
+        row = [folded(ex.minimum(axis.extent, _CACHED.least)) for axis in box.axes[-1:]]
+        block = (*(1 for _ in box.axes[:-1]), *row)
         order = tuple(range(len(block)))
-        routes.append((Route(_fits(box, tile), box, tile, Stores.CACHED, block, block, order, order),))
+        routes.append(
+            (Route(_fits(box, tile), box, tile, Stores.CACHED, block, block, order, order),)
+        )
     total = plan.output_bytes
-    shares = (_shares(total, each) for each in (_TASK_BYTES, _THREAD_BYTES))
+    shares = _shares(total, _TASK_BYTES), _shares(total, _THREAD_BYTES)
     return Schedule(plan, tuple(routes), *shares)
 
 
@@ -202,7 +205,11 @@ class _Router:
             tile = choose_tile(box, itemsize, replace(vectors, count=count), line)
             aligned = _writes_whole_lines(box, tile)
             crowded = _crowded(tile, [axis.dst for axis in box.axes], _CROWDED_WRITES)
-            if aligned != FALSE and crowded != TRUE:
+            if aligned != FALSE and crowded == TRUE:
+                # Staging writes one row at a time.
+                tile = choose_tile(box, itemsize, vectors)
+                return self._staged(box, tile, ex.all_of([when, aligned]), aligned=True)
+            if aligned != FALSE:
                 block = choose_block(box, tile.sizes, itemsize, _DIRECT)
                 strip, inner = self._strip(box, tile, block, _DIRECT_STRIP)
                 when = ex.all_of([when, _fits(box, tile), aligned, ex.negate(crowded)])
@@ -210,17 +217,27 @@ class _Router:
                 return Route(when, box, tile, Stores.DIRECT, block, strip, outer, inner)
         return None
 
-    def _staged(self, box: Box, tile: Tile, when: Expr) -> Route | None:
-        axes, itemsize = box.axes, self.plan.itemsize
-        k = row_axis(box, tile.sizes, itemsize, _STAGED.write_run)
+    def _staged(self, box: Box, tile: Tile, when: Expr, aligned: bool = False) -> Route | None:
+        axes, itemsize, goals = (
+            box.axes,
+            self.plan.itemsize,
+            _ALIGNED_STAGED if aligned else _STAGED,
+        )
+        k = row_axis(box, tile.sizes, itemsize, goals.write_run)
         if k == len(axes):
             return None
-        block = choose_block(box, tile.sizes, itemsize, _STAGED)
-        step, overlap = block[k], _overlap(box, tile, block, k)
+        block = choose_block(box, tile.sizes, itemsize, goals)
+        step, overlap = block[k], 0 if aligned else _overlap(box, tile, block, k)
         if overlap:
-            block = (*block[:k], folded(ex.minimum(step + overlap, axes[k].extent)), *block[k + 1 :])
+            block = (
+                *block[:k],
+                folded(ex.minimum(step + overlap, axes[k].extent)),
+                *block[k + 1 :],
+            )
         strip, inner = self._strip(box, tile, block, _STAGED_STRIP)
-        strip = (*strip[:k], *block[k:])
+        tiles = ex.ceildiv(_LONGEST_ROW, axes[k].dst * tile.sizes[k])
+        length = block[k] if overlap else folded(ex.minimum(tiles * tile.sizes[k], block[k]))
+        strip = (*strip[:k], length, *block[k + 1 :])
         row = strip[k] * axes[k].dst
         # An odd number of lines between rows keeps them from fighting over cache sets.
         size = folded(ex.binary("|", ex.ceildiv(row, LINE), 1) * LINE)

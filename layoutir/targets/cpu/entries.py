@@ -1,0 +1,69 @@
+"""Functions with TVM's calling convention, which call a kernel's C entry."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import Expr, IntLike
+from layoutir.errors import LayoutError
+from layoutir.ir.binding import size_formulas
+from layoutir.ir.values import numpy_dtype
+from layoutir.targets.cpu import abi, runtime
+from layoutir.targets.cpu.variant import Variant
+from layoutir.tir.builder import FunctionBuilder
+from layoutir.tir.overflow import may_overflow
+
+ADDRESS_ENTRY = "at_addresses"
+
+
+def address_entry() -> Any:
+    f = FunctionBuilder(ADDRESS_ENTRY)
+    f.run(abi.ENTRY, *map(f.integer_param, abi.ARGUMENTS))
+    return f.finish("")
+
+
+def _is_row_major(shape: Sequence[IntLike], strides: Sequence[Expr]) -> Expr:
+    fits, span = [], ex.as_expr(1)
+    for extent, stride in reversed(list(zip(shape, strides, strict=True))):
+        fits.append(ex.any_of([ex.eq(extent, 1), ex.eq(stride, span)]))
+        span = span * extent
+    return ex.all_of(fits)
+
+
+def tensor_entry(variant: Variant, threads: int | None) -> Any:
+    """`main(x, y)`. It reads sizes and strides off the tensors, and checks them."""
+    f, chain, strided = FunctionBuilder("main"), variant.chain, variant.has_general_route
+    x, x_shape, x_strides = f.tensor_param("x", chain.input_shape, chain.dtype, strided)
+    y, y_shape, y_strides = f.tensor_param("y", chain.output_shape, chain.dtype, strided)
+    declared, actual = (*chain.input_shape, *chain.output_shape), [*x_shape, *y_shape]
+    sizes, general = size_formulas(declared, actual), f.variable()
+    for size in chain.sizes:
+        if size not in sizes:
+            raise LayoutError(
+                f"an exported kernel cannot read the size `{size}` off its tensors' shapes; "
+                f"fix it with chain.specialize({{{size.leaf!r}: ...}}), or --size {size}=..."
+            )
+    f.define(sizes)
+    f.set_word(general, 0, int(strided))
+    if strided:
+        itemsize = numpy_dtype(chain.dtype).itemsize
+        for names, strides in zip(variant.any_strides, (x_strides, y_strides), strict=True):
+            f.define({name: s * itemsize for name, s in zip(names, strides, strict=True)})
+        with f.when(ex.all_of(map(_is_row_major, (x_shape, y_shape), (x_strides, y_strides)))):
+            f.set_word(general, 0, 0)
+        safe = f.negation(may_overflow(f, [([*declared, chain.requirement], {})]))
+        f.check(safe, "ValueError", abi.FAILURES[abi.OVERFLOW])
+        shapes = f"x and y must have shapes {chain.input_shape} and {chain.output_shape}"
+        f.check(ex.all_equal(declared, actual), "ValueError", shapes)
+    with f.when(ex.all_of(ex.ge(n, 1) for n in y_shape)):
+        for condition in (*(ex.ge(size, 1) for size in chain.sizes), *chain.requirements):
+            f.check(condition, "ValueError", f"the kernel requires {condition}")
+        most, failed = min(threads or 0, runtime.MAX_THREADS), f.variable()
+        order = f.local_words([most, 0, 1, f.word(general, 0), *variant.parameters])
+        f.set_word(failed, 0, 0)
+        f.run(abi.ENTRY, *map(f.as_address, (x, y, order, f.address(failed, 0))))
+        for failure, kind in ((abi.NO_MEMORY, "MemoryError"), (abi.OVERFLOW, "ValueError")):
+            f.check(ex.compare("!=", f.word(failed, 0), failure), kind, abi.FAILURES[failure])
+    return f.finish("")

@@ -1,0 +1,64 @@
+"""Code for CPUs other than this one: NEON runs under qemu, and x86 code is read."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from layoutir import Chain
+from layoutir.targets.cpu import abi, building
+from layoutir.targets.cpu.machine import Machine
+from layoutir.targets.cpu.variant import Variant
+from tests.support.kernels import fenced, needs
+
+NEON = Machine("aarch64-linux-gnu", "generic", ("+neon",), cache_bytes=1 << 16)
+DRIVER = Path(__file__).parent / "support" / "driver.c"
+CASES = [
+    ("float32", (1040, 640), "lambda i, j: [j, i]", {}),
+    ("uint8", (301, 517), "lambda i, j: [j, i]", {"n": 301, "m": 517}),
+    ("float16", (3, 20, 41, 30), "lambda n, c, h, w: [n, c // 16, h, w, c % 16]", {"n": 3}),
+    ("uint8", (2, 99, 130, 3), "lambda n, h, w, c: [n, c, h, w]", {}),
+    ("int64", (9001,), "lambda i: [i // 7, (i % 7) % 8]", {}),
+    ("complex128", (200, 64), "lambda r, c: [r, (c // 8) ^ (r % 8), c % 8]", {}),
+]
+
+
+def built(chain, machine):
+    return building.build(building.program_for(Variant.row_major(chain), machine, verify=True))
+
+
+@needs("qemu-aarch64", "aarch64-linux-gnu-gcc")
+@pytest.mark.parametrize(("dtype", "shape", "index_map", "sizes"), CASES)
+def test_neon_under_qemu(dtype, shape, index_map, sizes, tmp_path):
+    chain = Chain([*sizes, *shape[len(sizes) :]], dtype).transform_layout(index_map, 7)
+    code, program = tmp_path / "kernel.o", tmp_path / "driver"
+    built(chain, NEON).write_to_file(str(code), "o")
+    link = ["aarch64-linux-gnu-gcc", "-static", "-pthread", DRIVER, code, "-o", program]
+    subprocess.run(link, check=True)
+    x = fenced(shape, dtype, at_end=True)[0]
+    expected = chain.reference(x).tobytes()
+    values = [sizes.get(str(name), 0) for name in Variant.row_major(chain).parameters]
+    order = abi.order(None, values, general=False)
+    for offset in (0, 20):
+        command = [
+            "qemu-aarch64",
+            program,
+            *map(str, (x.nbytes, len(expected), offset, len(order))),
+        ]
+        ran = subprocess.run(command, input=order + x.tobytes(), capture_output=True, check=True)
+        assert np.array_equal(np.frombuffer(ran.stdout, "u1"), np.frombuffer(expected, "u1"))
+
+
+@pytest.mark.parametrize(
+    ("machine", "wanted", "unwanted"),
+    [
+        (Machine("x86_64-linux-gnu", "icelake-server", ("+avx512bw",)), ["zmm", "vmovnt"], []),
+        (Machine("x86_64-linux-gnu", "haswell", ("+avx2",)), ["ymm", "vmovnt"], ["zmm"]),
+        (Machine("x86_64-linux-gnu", "x86-64", ()), ["xmm", "movnt"], ["ymm"]),
+        (NEON, ["zip1", "stnp"], ["xmm"]),
+    ],
+)
+def test_each_cpu_gets_its_own_vectors(machine, wanted, unwanted):
+    source = built(Chain((4000, 4000)).transpose(), machine).inspect_source("asm")
+    assert [word for word in (*wanted, *unwanted) if word in source] == wanted
