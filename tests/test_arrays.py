@@ -37,7 +37,7 @@ def test_torch_in_and_out(name):
     x = (torch.arange(37 * 80) % 23).reshape(37, 80).to(dtype)[1:, ::2]
     kernel = lir.compile(Chain(("n", 40), dtype).transpose())
     y = kernel(x)
-    assert type(y) is torch.Tensor and y.dtype == dtype and raw(y) == raw(x.T)
+    assert type(y) is torch.Tensor and y.dtype == dtype and raw(y) == raw(x.T) == raw(kernel(x))
     for wrap in (lambda tensor: tensor, Foreign, Legacy):
         big = torch.zeros(50, 50, dtype=dtype)
         out = wrap(big[3:43, :36])
@@ -47,6 +47,7 @@ def test_torch_in_and_out(name):
 
 def test_torch_tensors_that_do_not_hold_their_values_are_refused():
     kernel, x = lir.compile(Chain((2, 2), "complex64").transpose()), torch.eye(2) * 1j
+    assert torch.equal(kernel(x), x.T)
     learnt = x.clone().requires_grad_()
     for complaint, tensor in {
         "resolve_conj": x.conj(),

@@ -112,6 +112,13 @@ def test_filters_with_a_symbolic_window():
         check(kernel, x, chain.reference(x), (0, 5))
 
 
+def test_boxes_that_vanish_at_small_sizes():
+    for seed in (46, 600670, 600719):
+        rng = random.Random(seed)
+        rng.choice(range(4))
+        assert check_random_chain(rng) > 0
+
+
 def test_broadcast_and_overlapping_inputs():
     kernel, row = lir.compile(Chain(("n", "m")).transpose()), np.arange(50, dtype="float32")
     for x in (np.broadcast_to(row, (9, 50)), np.lib.stride_tricks.sliding_window_view(row, 8)):

@@ -48,11 +48,13 @@ class Piece:
     def of(
         cls, sizes: Scope, axes: Sequence[Axis], index: Sequence[Expr], fills: Fills, offset: Expr
     ) -> Piece:
+        single = {axis.var: 0 for axis in axes if axis.extent == 1}
+        kept, offset = tuple(a for a in axes if a.var not in single), ex.substitute(offset, single)
         scope = sizes.fork()
-        scope.learn_axes({axis.var: axis.extent for axis in axes})
+        scope.learn_axes({axis.var: axis.extent for axis in kept})
         reading, tests = scope.fork(), []
         for guard, data in fills:
-            test = normal_test(reading, guard)
+            test = normal_test(reading, ex.substitute(guard, single))
             if test != NEVER:
                 tests.append((test, data))
             if test == ALWAYS:
@@ -61,8 +63,7 @@ class Piece:
                     tests = tests[-1:]
                 break
             assume(reading, test.negated())
-        kept = tuple(axis for axis in axes if axis.extent != 1)
-        index = ex.substitute_all(index, {axis.var: 0 for axis in axes if axis.extent == 1})
+        index = ex.substitute_all(index, single)
         return cls(kept, index, tuple(tests), reading.form(offset), sizes, scope)
 
     @property

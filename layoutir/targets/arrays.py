@@ -75,6 +75,16 @@ def cells_of(x: Any, role: str) -> Cells:
         raise LayoutError(f"{role} does not share its memory: {error}") from None
 
 
+def plain_torch_layout(x: Any) -> tuple[Any, ...] | None:
+    """The dtype, shape and strides of a PyTorch tensor that needs no further checks."""
+    torch = sys.modules.get("torch")
+    if torch is None or type(x) is not torch.Tensor or x.layout is not torch.strided:
+        return None
+    if not x.is_cpu or x.requires_grad or x.is_nested or x.is_conj() or x.is_neg():
+        return None
+    return x.dtype, x.shape, x.stride()
+
+
 def _torch_cells(x: Any, role: str) -> Cells:
     torch = sys.modules["torch"]
     if not x.is_cpu:

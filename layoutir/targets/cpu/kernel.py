@@ -91,7 +91,7 @@ class CpuKernel:
         return self._code.bind(constant_shape(to_shape(input_shape), "output_shape"), sizes)[1]
 
     def __call__(self, x: Any, *, out: Any = None, sizes: Mapping[str, int] | None = None) -> Any:
-        # Plain NumPy arrays that have been seen before take a short cut; all else is checked below.
+        # Plain arrays whose layout has been seen before take a short cut.
         dtype = self._dtype
         if type(x) is np.ndarray and x.dtype == dtype and sizes is None:
             if out is None:
@@ -106,7 +106,15 @@ class CpuKernel:
                 if call and dst - src not in call.clash:
                     call.entry(src, dst, call.order)
                     return out
+        layout = arrays.plain_torch_layout(x) if out is None and sizes is None else None
+        call = self._calls.get(layout)
+        if call and call.output_bytes < ALIGN_FROM_BYTES and (src := x.data_ptr()):
+            tensor = x.new_empty(call.output_shape)
+            call.entry(src, tensor.data_ptr(), call.order)
+            return tensor
         call, source, target = self._checked(x, out, sizes)
+        if layout and not call.is_provisional:
+            remember(self._calls, layout, call, _MOST_CALLS)
         if target is None:
             y, dst = arrays.allocate_like(x, call.output_shape, dtype)
         else:

@@ -16,6 +16,7 @@ from dataclasses import dataclass, replace
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
+from layoutir.errors import LayoutError
 from layoutir.plan import Box, Plan
 from layoutir.plan.estimates import typical, usual
 from layoutir.plan.tiles import Tile, Vectors, choose_tile
@@ -175,8 +176,13 @@ class _Router:
         sizes = ex.variables(box.axes[source_order(box)[-1]].extent) if box.axes else ()
         for side in _USUAL_WINDOWS if sizes else ():
             values = dict.fromkeys(sizes, side)
-            fixed, when = box.with_sizes(values), ex.all_equal(sizes, [side] * len(sizes))
-            if ex.substitute(large, values) == TRUE and fixed.axes and fixed.cells != 0:
+            try:
+                fixed, is_large = box.with_sizes(values), ex.substitute(large, values)
+            except LayoutError:
+                # A division by 0: the box does not exist at these sizes.
+                continue
+            when = ex.all_equal(sizes, [side] * len(sizes))
+            if is_large == TRUE and fixed.axes and fixed.cells != 0:
                 yield self._direct(fixed, vectors, when) or self._staged(
                     fixed, choose_tile(fixed, self.plan.itemsize, vectors), when
                 )
