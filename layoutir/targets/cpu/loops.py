@@ -13,7 +13,7 @@ from layoutir.arith.sizes import dot
 from layoutir.plan.shuffles import Literal, Load, Network
 from layoutir.targets.cpu.blocks import folded, source_order, volume
 from layoutir.targets.cpu.machine import LINE
-from layoutir.targets.cpu.prefetch import Prefetcher, prefetches
+from layoutir.targets.cpu.prefetch import LINES_PER_GROUP, Prefetcher, prefetches
 from layoutir.targets.cpu.schedule import OUT_ADDRESS, Route, Rows, Stores
 from layoutir.tir.builder import FunctionBuilder
 
@@ -196,9 +196,12 @@ class RouteWriter:
             done = f.let(head + lines * LINE)
             with f.when(has_head):
                 f.run("stream_part", *ends(0), head)
-            with f.loop("line", lines) as line:
-                f.run("stream_line", *ends(head + line * LINE))
+            with f.loop("group", f.quotient(lines, LINES_PER_GROUP)) as group:
+                for line in range(LINES_PER_GROUP):
+                    f.run("stream_line", *ends(head + (group * LINES_PER_GROUP + line) * LINE))
                 if self._prefetcher:
-                    self._prefetcher.at_line()
+                    self._prefetcher.at_group()
+            with f.loop("line", f.remainder(lines, LINES_PER_GROUP)) as rest:
+                f.run("stream_line", *ends(done - (rest + 1) * LINE))
             with f.when(has_tail):
                 f.run("stream_part", *ends(done), length - done)

@@ -28,10 +28,12 @@ _OWNER, _LENGTH, _OFFSETS = 0, 1, 2
 _SPARE = _MOST_AT_ONCE + _STREAMS * _LINES_PER_TURN
 LIST_WORDS = _OFFSETS + _MOST_LINES + 2 * _SPARE
 LISTS = 8
+# Staged lines are written so many at a time, between prefetches.
+LINES_PER_GROUP = 2
 # Rows that are not aligned touch more lines than their bytes fill.
 _MARGIN = 1.12
 # In a staged route, the tiles ask for this share of the lines, and the rows for the rest.
-_TILE_SHARE = 0.5
+_TILE_SHARE = 0.7
 
 
 def clear_lists(f: FunctionBuilder, lists: Any) -> None:
@@ -115,7 +117,8 @@ class Prefetcher:
         lines = ex.ceildiv(volume(route.block, itemsize), LINE)
         read_per_line = LINE * tile.bytes_read / (itemsize * math.prod(tile.sizes))
         self._per_tile = self._pace(share, tiles, tile.bytes_read)
-        self._per_line = self._pace(1 - share, lines, read_per_line)
+        groups = ex.ceildiv(lines, LINES_PER_GROUP)
+        self._per_group = self._pace(1 - share, groups, read_per_line * LINES_PER_GROUP)
 
     def _pace(self, share: float, events: IntLike, read: float) -> tuple[int, Expr]:
         """How many lines to ask for at each event, and how far the cursor then moves."""
@@ -131,8 +134,8 @@ class Prefetcher:
     def at_tile(self) -> None:
         self._advance(*self._per_tile)
 
-    def at_line(self) -> None:
-        self._advance(*self._per_line)
+    def at_group(self) -> None:
+        self._advance(*self._per_group)
 
     def _advance(self, count: int, step: Expr) -> None:
         f = self._f
