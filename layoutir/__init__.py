@@ -1,9 +1,17 @@
 """Prove that chains of pad, crop and layout transforms cancel, and run what is left."""
 
 from layoutir import layouts
-from layoutir.api import compile, lower, minimize, prove_equivalent, prove_identity, relayout
+from layoutir.api import compile, lift, lower, minimize, prove_equivalent, prove_identity, relayout
 from layoutir.arith.tracing import ceildiv
-from layoutir.errors import LayoutError, ParseError, PlanError, PromiseError, UndecidedError
+from layoutir.errors import (
+    LayoutError,
+    LiftError,
+    ParseError,
+    PlanError,
+    PromiseError,
+    RefusedError,
+    UndecidedError,
+)
 from layoutir.ir.chain import Chain
 from layoutir.ir.index_map import IndexMap
 from layoutir.ir.values import undef
@@ -17,15 +25,18 @@ __all__ = [
     "Counterexample",
     "IndexMap",
     "LayoutError",
+    "LiftError",
     "ParseError",
     "PlanError",
     "PromiseError",
+    "RefusedError",
     "UndecidedError",
     "Verdict",
     "ceildiv",
     "compile",
     "fuse_transforms",
     "layouts",
+    "lift",
     "load",
     "lower",
     "minimize",

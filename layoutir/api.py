@@ -4,14 +4,45 @@ from __future__ import annotations
 
 from typing import Any
 
+from layoutir import simplify
+from layoutir.arith.convert import comes_from
+from layoutir.arith.search import Budget
 from layoutir.eager import relayout
 from layoutir.errors import LayoutError
 from layoutir.ir.chain import Chain
-from layoutir.simplify import minimize, prove_equivalent, prove_identity
+from layoutir.simplify import Verdict
 from layoutir.simplify.prover import check_chain
 from layoutir.targets.cpu.kernel import CpuKernel
 
-__all__ = ["compile", "lower", "minimize", "prove_equivalent", "prove_identity", "relayout"]
+__all__ = ["compile", "lift", "lower", "minimize", "prove_equivalent", "prove_identity", "relayout"]
+
+
+def lift(prim_func: Any) -> Chain:
+    """The chain that a `PrimFunc` computes, if it only moves data from one buffer to another."""
+    from layoutir.tir.lifting import lift_function
+
+    return lift_function(prim_func)
+
+
+def _as_chain(value: Any) -> Any:
+    return lift(value) if comes_from(value, "tvm") else value
+
+
+def prove_identity(chain: Any, when: Any = None, *, budget: int | Budget | None = None) -> Verdict:
+    """Decide whether a `Chain` or `PrimFunc` gives back its input, at all sizes that meet `when`."""
+    return simplify.prove_identity(_as_chain(chain), when, budget=budget)
+
+
+def prove_equivalent(
+    a: Any, b: Any, when: Any = None, *, budget: int | Budget | None = None
+) -> Verdict:
+    """Decide whether two chains or `PrimFunc`s give the same, with `undef` in the same cells."""
+    return simplify.prove_equivalent(_as_chain(a), _as_chain(b), when, budget=budget)
+
+
+def minimize(chain: Any, when: Any = None, *, budget: int | Budget | None = None) -> Chain:
+    """The shortest `Chain` found that equals a chain or `PrimFunc`; no ops for an identity."""
+    return simplify.minimize(_as_chain(chain), when, budget=budget)
 
 
 def lower(chain: Chain) -> Any:

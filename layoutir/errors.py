@@ -19,3 +19,11 @@ class UndecidedError(LayoutError):
 
 class PlanError(LayoutError):
     """A Plan or a tile that does not do what its chain says."""
+
+
+class LiftError(LayoutError):
+    """A TIR function that does more than move data, or in a way that cannot be followed."""
+
+
+class RefusedError(LayoutError):
+    """A scheduling primitive that cannot be proved right here. The schedule is as it was."""

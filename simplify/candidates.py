@@ -255,8 +255,12 @@ def as_inverse_transform(run: Run) -> Iterator[list[Op]]:
 
 
 def as_crop_then_one(run: Run) -> Iterator[list[Op]]:
+    yield from cropped_first(run) if len(run.ops) >= 3 else ()
+
+
+def cropped_first(run: Run) -> Iterator[list[Op]]:
     """If the survivors form a box, crop to it first: what follows then drops nothing."""
-    if len(run.ops) < 3 or run.landing is None or run.landing.paired == TRUE:
+    if run.landing is None or run.landing.paired == TRUE:
         return
     box = _box(
         normal_test(cells_of(run.source, run.given).scope(), run.landing.paired), run, run.source

@@ -58,6 +58,8 @@ def _landings(op: Op, index: Index, sizes: Mapping[Expr, int]) -> list[Index]:
     if landing is not None:
         kept, *moved = landing.evaluator.at(point_at(index, sizes))
         return [tuple(moved)] if kept else []
+    if not isinstance(op, ops.Pad | ops.BroadcastTo):
+        return _landings_by_listing(op, index, sizes)
     read = op.access.cases[-1].result
     assert isinstance(read, Read)
     extents = Evaluator([ex.as_expr(n) for n in op.output_shape]).at(sizes)
@@ -73,6 +75,13 @@ def _landings(op: Op, index: Index, sizes: Mapping[Expr, int]) -> list[Index]:
         choices.append([j for s in spans for j in s if source_at.at({**sizes, axis: j}) == [i]])
     _check_count(math.prod(map(len, choices)))
     return list(itertools.product(*choices))
+
+
+def _landings_by_listing(op: Op, index: Index, sizes: Mapping[Expr, int]) -> list[Index]:
+    extents = Evaluator([ex.as_expr(n) for n in op.output_shape]).at(sizes)
+    _check_count(math.prod(extents))
+    cells = itertools.product(*map(range, extents))
+    return [cell for cell in cells if op.access.value_at(cell, sizes) == Cell(index)]
 
 
 def carried_forward(point: Point, rank: int, run: Sequence[Op]) -> Index | None:

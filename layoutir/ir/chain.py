@@ -143,19 +143,32 @@ class Chain:
     def __getitem__(self, key: Any) -> Chain:
         return self._with(ops.Slice, arguments.to_key(key, len(self.output_shape)))
 
+    def reindex(self, index_map: Any, shape: Any) -> Chain:
+        """Each cell of `shape` reads the cell that the map gives, clipped to the input's edges."""
+        target = to_shape(shape, "the new shape")
+        return self._with(ops.Reindex, IndexMap(index_map, len(target)), target)
+
+    def fill(self, where: str | tuple[tuple[Expr, ...], Expr], value: Any) -> Chain:
+        """Put `value` in the cells named by text such as `"lambda i, j: j > i"`."""
+        return self._with(ops.Fill, self._cells(where, "fill"), to_value(value, self.dtype))
+
     def assume(self, where: str | tuple[tuple[Expr, ...], Expr], value: Any) -> Chain:
         """Promise that the cells named by text such as `"lambda i, j: j == 7"` hold `value`."""
+        cells, promised = self._cells(where, "assume"), to_value(value, self.dtype)
+        if not isinstance(promised, Constant):
+            raise LayoutError("assume needs a number, not undef")
+        return self.extended([Assumption(Region(self.output_shape, cells), promised)])
+
+    def _cells(self, where: str | tuple[tuple[Expr, ...], Expr], method: str) -> Expr:
         if not isinstance(where, str | tuple):
-            raise LayoutError('assume takes the cells as text, such as "lambda i, j: j == 7"')
+            raise LayoutError(f'{method} takes the cells as text, such as "lambda i, j: j == 7"')
         params, cells = read_predicate(where) if isinstance(where, str) else where
-        promised = to_value(value, self.dtype)
-        if len(params) != len(self.output_shape) or not isinstance(promised, Constant):
-            raise LayoutError(f"assume needs a number, and a lambda on shape {self.output_shape}")
+        if len(params) != len(self.output_shape):
+            raise LayoutError(f"{method} needs a number, and a lambda on shape {self.output_shape}")
         for node in ex.walk(cells):
             if node.op in (*ex.DIVISIONS, *ex.SHIFTS) and ex.variables(node.args[1], kind="index"):
                 raise LayoutError(f"in `{node}`, divide or shift by a constant or a size")
-        cells = ex.substitute(cells, dict(zip(params, axes(len(params)), strict=True)))
-        return self.extended([Assumption(Region(self.output_shape, cells), promised)])
+        return ex.substitute(cells, dict(zip(params, axes(len(params)), strict=True)))
 
     def require(self, condition: Any) -> Chain:
         """Restrict the chain to sizes that meet a condition such as `"n % 7 == 0"`."""

@@ -15,6 +15,7 @@ from itertools import combinations
 from layoutir.arith import expr as ex
 from layoutir.arith import poly as po
 from layoutir.arith.bits import BitReader
+from layoutir.arith.conditions import assume, normal_test
 from layoutir.arith.domain import Domain
 from layoutir.arith.expr import Expr
 from layoutir.arith.extrema import span
@@ -28,9 +29,17 @@ _MANY_DIGITS = 16
 
 
 class Deducer:
-    def __init__(self, domain: Domain, outputs: Sequence[Expr], values: Sequence[Expr]) -> None:
+    def __init__(
+        self,
+        domain: Domain,
+        outputs: Sequence[Expr],
+        values: Sequence[Expr],
+        assuming: Expr = ex.TRUE,
+    ) -> None:
+        """The result holds at the indices that meet `assuming`."""
         self._domain = domain
         self._scope = domain.scope()
+        assume(self._scope, normal_test(self._scope, assuming))
         self._known: dict[Poly, Expr] = {}
         self._split: set[Poly] = set()
         self.wishes: list[Expr] = []

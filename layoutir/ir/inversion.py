@@ -144,7 +144,7 @@ def _solve(outputs: Sequence[Expr], domain: Domain, physical: Shape) -> Inversio
             return Inversion(tuple(index))
     scope, total = known.scope(), [ex.as_expr(0)] * len(domain.axes)
     for where, index in pieces:
-        inside = _indicator(normal_test(scope, where))
+        inside = indicator(normal_test(scope, where))
         # A product with the indicator would do too, but would leave linear arithmetic.
         chosen = [ex.minimum(x, inside * n) for x, n in zip(index, domain.extents, strict=True)]
         total = [ex.maximum(so_far, x) for so_far, x in zip(total, chosen, strict=True)]
@@ -160,16 +160,16 @@ def _tabulate(outputs: Sequence[Expr], domain: Domain) -> Inversion:
     total, outputs_at = [ex.as_expr(0)] * len(extents), Evaluator(outputs)
     for index in itertools.product(*map(range, extents)):
         target = outputs_at.at(dict(zip(domain.axes, index, strict=True)))
-        hit = _indicator(normal_test(Scope(), ex.all_equal(axes(len(target)), target)))
+        hit = indicator(normal_test(Scope(), ex.all_equal(axes(len(target)), target)))
         total = [so_far + x * hit for so_far, x in zip(total, index, strict=True)]
     return Inversion(tuple(total))
 
 
-def _indicator(test: Test) -> Expr:
+def indicator(test: Test) -> Expr:
     """1 where `test` holds and 0 elsewhere, since an index map has no `if`."""
     if test.op in ("and", "or"):
         join = ex.minimum if test.op == "and" else ex.maximum
-        return reduce(join, map(_indicator, test.parts), ex.as_expr(int(test.op == "and")))
+        return reduce(join, map(indicator, test.parts), ex.as_expr(int(test.op == "and")))
     x = test.poly.to_expr()
     if test.op == ">=":
         return ex.minimum(ex.maximum(x + 1, 0), 1)

@@ -15,7 +15,8 @@ from layoutir.arith.projection import exists
 from layoutir.arith.sizes import Shape, product, row_major_strides
 from layoutir.errors import LayoutError, UndecidedError
 from layoutir.ir.access import Case, Read, at, axes, cells_of
-from layoutir.ir.ops import Op, Pad
+from layoutir.ir.images import image
+from layoutir.ir.ops import BroadcastTo, Op, Pad
 from layoutir.ir.region import Region
 from layoutir.ir.values import Constant
 
@@ -103,6 +104,11 @@ def _cells_read_by(op: Op, cells: Expr, given: Expr) -> Expr:
         return ex.all_of([landing.paired, ex.substitute(cells, at(landing.partner))])
     read = op.access.cases[-1].result
     assert isinstance(read, Read)
+    if not isinstance(op, Pad | BroadcastTo):
+        own = axes(len(op.output_shape), "j")
+        wanted, *index = ex.substitute_all([cells, *read.index], at(own))
+        readers = Domain(own, op.output_shape, given)
+        return image(tuple(index), wanted, readers, cells_of(op.input_shape, given)).cells
     added = len(op.output_shape) - len(op.input_shape)
     outputs, (hidden,) = axes(len(op.output_shape)), axes(1, "j")
     shape = list(op.output_shape)

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from layoutir.arith.evaluate import Evaluator
+from layoutir.arith.evaluate import Evaluator, evaluate_on_grid
 from layoutir.arith.sizes import Shape, constant_shape
 from layoutir.ir import ops
 from layoutir.ir.access import axes
 from layoutir.ir.index_map import Formula, IndexMap
+from layoutir.ir.region import Region
 from layoutir.ir.values import Constant, Value
 
 _CHUNK_CELLS = 1 << 22
@@ -99,6 +100,24 @@ def _transform(op: ops.Transform, x: np.ndarray) -> np.ndarray:
 @apply.register
 def _inverse_transform(op: ops.InverseTransform, x: np.ndarray) -> np.ndarray:
     return _backward(op.index_map, x, _ints(op.shape), None)
+
+
+@apply.register
+def _reindex(op: ops.Reindex, x: np.ndarray) -> np.ndarray:
+    shape, mapping = _ints(op.shape), op.index_map
+    result = np.empty(shape, x.dtype)
+    grid = dict(zip(mapping.params, map(range, shape), strict=True))
+    if result.size:
+        places = zip(evaluate_on_grid(mapping.outputs, grid), x.shape, strict=True)
+        result[...] = x[tuple(np.asarray(np.clip(i, 0, n - 1), np.int64) for i, n in places)]
+    return result
+
+
+@apply.register
+def _fill(op: ops.Fill, x: np.ndarray) -> np.ndarray:
+    result = np.array(x)
+    np.copyto(result, _filled((), op.value, x), where=Region(x.shape, op.where).mask())
+    return result
 
 
 def _forward(index_map: IndexMap, x: np.ndarray, value: Value | None) -> np.ndarray:

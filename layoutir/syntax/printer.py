@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from layoutir.arith.expr import TRUE, Expr
-from layoutir.arith.printing import tuple_text
+from layoutir.arith.expr import TRUE, Expr, substitute
+from layoutir.arith.printing import axis_names, lambda_text, tuple_text
 from layoutir.ir import ops
+from layoutir.ir.access import at
 from layoutir.ir.chain import Chain
 from layoutir.ir.index_map import IndexMap
 from layoutir.ir.promises import Assumption, Step
@@ -29,6 +30,9 @@ def call_text(step: Step) -> str:
     """One step as a call on the tensor `x`."""
     if isinstance(step, Assumption):
         return f"assume(x, {step.region.as_lambda()}, {step.value})"
+    if isinstance(step, ops.Fill):
+        names = axis_names(len(step.input_shape), [size.leaf for size in step.sizes])
+        return f"fill(x, {lambda_text(names, substitute(step.where, at(names)))}, {step.value})"
     if isinstance(step, ops.Slice):
         return f"x[{', '.join(map(_text, step.key)) or '()'}]"
     arguments = step.arguments()

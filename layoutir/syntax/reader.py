@@ -35,6 +35,8 @@ _METHODS = {
         "flip",
         "roll",
         "broadcast_to",
+        "reindex",
+        "fill",
         "assume",
         "require",
     )

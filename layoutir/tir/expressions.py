@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
@@ -12,9 +13,10 @@ from layoutir.arith import expr as ex
 from layoutir.arith.convert import named_size
 from layoutir.arith.expr import Expr, IntLike
 from layoutir.errors import LayoutError
+from layoutir.ir.values import Constant, Value
 
 # The constructors, unlike Python's operators on nodes, fold nothing.
-_NODES: dict[str, Callable[[Any, Any], Any]] = {
+NODES: dict[str, Callable[[Any, Any], Any]] = {
     "+": tirx.Add,
     "-": tirx.Sub,
     "*": tirx.Mul,
@@ -36,7 +38,7 @@ _NODES: dict[str, Callable[[Any, Any], Any]] = {
     "and": tirx.And,
     "or": tirx.Or,
 }
-_OPERATORS = {node: op for op, node in _NODES.items() if op in ex.ARITHMETIC}
+_OPERATORS = {node: op for op, node in NODES.items() if op in ex.ARITHMETIC}
 
 
 def int64(value: int) -> Any:
@@ -56,7 +58,7 @@ def node_to_tvm(node: Expr, args: Sequence[Any]) -> Any:
     if node.op == "bool":
         return tirx.const(node.leaf, "bool")
     if node.op != "ceildiv":
-        return reduce(_NODES[node.op], args)
+        return reduce(NODES[node.op], args)
     if node.args[1].op == "const" and node.args[1].leaf > 0:
         return tirx.FloorDiv(tirx.Add(args[0], int64(node.args[1].leaf - 1)), args[1])
     return tirx.Sub(int64(0), tirx.FloorDiv(tirx.Sub(int64(0), args[0]), args[1]))
@@ -91,3 +93,14 @@ def from_tvm(node: Any, indices: Sequence[tuple[Any, Expr]] = ()) -> Expr:
     raise LayoutError(
         f"`{node}` is not an integer expression that layoutir reads; use floor division"
     )
+
+
+def constant_to_tvm(value: Value, dtype: str) -> Any:
+    """Undefined cells get 0: TVM's own `undef` makes it drop the whole store."""
+    if not isinstance(value, Constant):
+        return tirx.const(0, dtype)
+    number = value.to_array().item()
+    if isinstance(number, float) and (math.isnan(number) or (number == 0 and value.bits)):
+        # TVM compares floats by value, and would merge -0.0 with 0.0 or lose a NaN's payload.
+        return tirx.reinterpret(dtype, tirx.const(value.bits, f"uint{8 * len(value.data)}"))
+    return tirx.const(number, dtype)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from tvm import te, tirx
@@ -12,9 +11,10 @@ from layoutir.arith.expr import Expr
 from layoutir.errors import LayoutError
 from layoutir.ir.access import Read, axes
 from layoutir.ir.chain import Chain
-from layoutir.ir.values import Constant, Value, numpy_dtype
+from layoutir.ir.values import numpy_dtype
 from layoutir.simplify.exact import simplest_access
-from layoutir.tir.expressions import all_to_tvm, new_variable
+from layoutir.tir.expressions import all_to_tvm, constant_to_tvm, new_variable
+from layoutir.tir.reading import REQUIRES
 
 _MAX_NODES = 100_000
 
@@ -37,7 +37,7 @@ def lower_chain(chain: Chain) -> Any:
             if isinstance(case.result, Read):
                 result = source[tuple(all_to_tvm(case.result.index, variables))]
             else:
-                result = _fill(case.result, chain.dtype)
+                result = constant_to_tvm(case.result, chain.dtype)
             (guard,) = all_to_tvm([case.guard], variables)
             value = result if value is None else tirx.if_then_else(guard, result, value)
         return value
@@ -45,18 +45,9 @@ def lower_chain(chain: Chain) -> Any:
     target = te.compute(all_to_tvm(chain.output_shape, sizes), cell, name="relayout")
     extents = (*chain.input_shape, *chain.output_shape)
     scalars = [variable for size, variable in sizes.items() if size not in extents]
-    return _element_aligned(te.create_prim_func([source, target, *scalars]), chain.dtype)
-
-
-def _fill(value: Value, dtype: str) -> Any:
-    """Undefined cells get 0: TVM's own `undef` makes it drop the whole store."""
-    if not isinstance(value, Constant):
-        return tirx.const(0, dtype)
-    number = value.to_array().item()
-    if isinstance(number, float) and (math.isnan(number) or (number == 0 and value.bits)):
-        # TVM compares floats by value, and would merge -0.0 with 0.0 or lose a NaN's payload.
-        return tirx.reinterpret(dtype, tirx.const(value.bits, f"uint{8 * len(value.data)}"))
-    return tirx.const(number, dtype)
+    function = _element_aligned(te.create_prim_func([source, target, *scalars]), chain.dtype)
+    needed = chain.requirement
+    return function if needed == ex.TRUE else function.with_attr(REQUIRES, str(needed))
 
 
 def _element_aligned(function: Any, dtype: str) -> Any:

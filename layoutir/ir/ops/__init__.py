@@ -1,6 +1,7 @@
 """The ops of a chain. Each is one small class that gives its shape, its Access and its inverse."""
 
 from layoutir.ir.ops.base import Op
+from layoutir.ir.ops.formulas import Fill, Reindex
 from layoutir.ir.ops.padding import Crop, Pad
 from layoutir.ir.ops.slicing import Slice, Span
 from layoutir.ir.ops.transforms import InverseTransform, Transform
@@ -9,10 +10,12 @@ from layoutir.ir.ops.views import BroadcastTo, Flip, Reshape, Roll, Transpose
 __all__ = [
     "BroadcastTo",
     "Crop",
+    "Fill",
     "Flip",
     "InverseTransform",
     "Op",
     "Pad",
+    "Reindex",
     "Reshape",
     "Roll",
     "Slice",

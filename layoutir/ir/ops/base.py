@@ -138,7 +138,8 @@ def _exprs_in(argument: Any) -> Iterator[Expr]:
 
 def _filled(argument: Any, sizes: Mapping[Expr, IntLike]) -> Any:
     if isinstance(argument, Expr):
-        return with_values(argument, sizes)
+        is_size = not ex.is_condition(argument)
+        return with_values(argument, sizes) if is_size else ex.substitute(argument, sizes)
     if isinstance(argument, IndexMap):
         return argument.with_sizes(sizes)
     if isinstance(argument, tuple):
