@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test lint bench bench-proofs
+.PHONY: setup demo test lint bench bench-primitives bench-proofs
 
 setup: $(READY)
 
@@ -29,3 +29,6 @@ bench: $(READY)
 
 bench-proofs: $(READY)
 	$(BIN)/python -m benchmarks.proofs
+
+bench-primitives: $(READY)
+	$(BIN)/python -m benchmarks.primitives

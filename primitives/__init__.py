@@ -1,1 +1,35 @@
-"""Scheduling primitives and Relax passes belong on this floor. It has none yet."""
+"""Scheduling primitives for padded layouts. Each is applied only on a proof."""
+
+from layoutir.errors import RefusedError
+from layoutir.primitives.scheduling import (
+    cancel_layout_stages,
+    choose_pad_value,
+    crop_buffer,
+    hoist_layout_stages,
+    merge_adjacent_loops,
+    pad_buffer,
+    reduce_loop_extents,
+    remove_branching_through_overcompute,
+    remove_overcompute_through_branching,
+    sequential_buffer_access,
+    transform_layout,
+)
+from layoutir.primitives.stages import Stages
+from layoutir.primitives.steps import replay
+
+__all__ = [
+    "RefusedError",
+    "Stages",
+    "cancel_layout_stages",
+    "choose_pad_value",
+    "crop_buffer",
+    "hoist_layout_stages",
+    "merge_adjacent_loops",
+    "pad_buffer",
+    "reduce_loop_extents",
+    "remove_branching_through_overcompute",
+    "remove_overcompute_through_branching",
+    "replay",
+    "sequential_buffer_access",
+    "transform_layout",
+]

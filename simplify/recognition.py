@@ -146,7 +146,7 @@ def with_known_promises(chain: Chain) -> Chain:
 
 def _dropped_value(op: Op, before: Sequence[Step], given: Expr) -> Constant | None:
     domain = cells_of(op.input_shape, given)
-    for value, cells in _known_cells(before, op.input_shape, given).items():
+    for value, cells in known_cells(before, op.input_shape, given).items():
         promise = promise_of(op.promising(value))
         dropped = promise.region.condition if promise else FALSE
         if find(dropped, domain).point is not None and (
@@ -156,7 +156,7 @@ def _dropped_value(op: Op, before: Sequence[Step], given: Expr) -> Constant | No
     return None
 
 
-def _known_cells(steps: Sequence[Step], shape: Shape, given: Expr) -> dict[Constant, Expr]:
+def known_cells(steps: Sequence[Step], shape: Shape, given: Expr) -> dict[Constant, Expr]:
     """Where the result of `steps`, which has `shape`, holds each value that is filled or assumed."""
     known: dict[Constant, Expr] = {}
     for position, step in [(-1, None), *enumerate(steps)]:

@@ -153,3 +153,38 @@ def test_build(layoutir):
     x, y = np.arange(10, dtype="float32"), np.empty(10, "float32")
     tvm.runtime.load_module("out/kernel.so")["main"](x, y)
     assert np.array_equal(y, np.roll(x, 3))
+
+
+def test_tvmscript_files(layoutir):
+    Path("stages.py").write_text(
+        """from tvm.script import tirx as T
+
+@T.prim_func(s_tir=True)
+def twice_flipped(A: T.Buffer((8,), "int32"), B: T.Buffer((8,), "int32")):
+    tmp = T.alloc_buffer((8,), "int32")
+    for i in range(8):
+        tmp[7 - i] = A[i]
+    for i in range(8):
+        B[i] = tmp[7 - i]
+
+@T.prim_func(s_tir=True)
+def flipped(A: T.Buffer((8,), "int32"), B: T.Buffer((8,), "int32")):
+    for i in range(8):
+        B[i] = A[7 - i]
+"""
+    )
+    assert [layoutir("prove", f"stages.py{name}")[0] for name in (":twice_flipped", "", ":x")] == [
+        0,
+        1,
+        2,
+    ]
+    assert "2 ops -> the identity" in layoutir("simplify", "stages.py")[1]
+    assert "found no claim" in layoutir("prove", ".")[1]
+    with open("stages.py", "a") as file:
+        file.write('flipped = flipped.with_attr("layoutir.claim", "differs twice_flipped")\n')
+    assert layoutir("prove", "stages.py") == (
+        0,
+        "ok      stages.py:12: flipped differs twice_flipped\n1 held, 0 failed, 0 unknown\n",
+    )
+    Path("stages.py").write_text("raise SystemExit(0)")
+    assert layoutir("prove", "stages.py")[0] == 2

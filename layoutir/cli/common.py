@@ -18,12 +18,21 @@ def complain(message: object) -> None:
     print(f"layoutir: error: {message}", file=sys.stderr)
 
 
+def load_file(path: str | os.PathLike[str], only: str | None = None) -> Program:
+    """A `.lir` file, which is read, or a TVMScript `.py` file, which is run."""
+    if os.fspath(path).endswith(".py"):
+        from layoutir.cli.scripts import load_script
+
+        return load_script(os.fspath(path), only)
+    return load(path)
+
+
 def load_named(target: str) -> tuple[Program, str | None]:
     """The file and the chain's name in `FILE[:NAME]`."""
     path, colon, name = target.rpartition(":")
     if colon and name.isidentifier() and not os.path.exists(target):
-        return load(path), name
-    return load(target), None
+        return load_file(path, name), name
+    return load_file(target), None
 
 
 def add_kernel_arguments(parser: argparse.ArgumentParser, size_help: str) -> None:

@@ -1,4 +1,4 @@
-"""Check every claim in `.lir` files and folders."""
+"""Check every claim in `.lir` files and folders, or in TVMScript files."""
 
 from __future__ import annotations
 
@@ -10,17 +10,21 @@ from pathlib import Path
 
 from layoutir.api import prove_equivalent, prove_identity
 from layoutir.arith.expr import TRUE
-from layoutir.cli.common import BAD_INPUT, CLAIM_FAILED, SUCCESS, complain, count
+from layoutir.cli.common import BAD_INPUT, CLAIM_FAILED, SUCCESS, complain, count, load_named
 from layoutir.errors import LayoutError
 from layoutir.simplify import Verdict
 from layoutir.simplify.prover import to_budget
 from layoutir.simplify.recheck import require_cvc5
 from layoutir.syntax.program import Claim, Program
-from layoutir.syntax.reader import load
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="a .lir file, or a folder of them")
+    parser.add_argument(
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="a .lir file, a folder of them, or a TVMScript FILE.py[:NAME]",
+    )
     parser.add_argument(
         "-v", "--verbose", action="store_true", help="print the argument for claims that hold, too"
     )
@@ -69,12 +73,12 @@ def execute(arguments: argparse.Namespace) -> int:
     tally: Counter[str] = Counter()
     for path in _files(arguments.paths):
         try:
-            program = load(path)
+            program, name = load_named(str(path))
         except LayoutError as error:
             complain(error)
             tally["error"] += 1
             continue
-        for claim in program.claims:
+        for claim in (claim for claim in program.claims if name in (None, claim.name)):
             try:
                 tally.update(_report(program, claim, arguments))
             except LayoutError as error:

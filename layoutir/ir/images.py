@@ -65,8 +65,12 @@ def image(
 def _left_inverse(
     outputs: Sequence[Expr], guard: Expr, loops: Domain, values: Sequence[Expr]
 ) -> Sequence[Expr] | None:
-    for assuming in dict.fromkeys([TRUE, guard]):
-        found = Deducer(loops, outputs, values, assuming).solve()
+    # A remainder that the guard fixes is one more known digit.
+    tests = ex.conjuncts(normal_test(loops.scope(), guard).to_expr())
+    digits = tuple(test.args[0] - test.args[1] for test in tests if test.op == "==")
+    for assuming, zeros in dict.fromkeys([(TRUE, ()), (guard, ()), (TRUE, digits)]):
+        known = [*values, *(ex.as_expr(0) for _ in zeros)]
+        found = Deducer(loops, [*outputs, *zeros], known, assuming).solve()
         if found is not None:
             back = ex.substitute_all(found, dict(zip(values, outputs, strict=True)))
             strays = ex.all_of([guard, ex.negate(ex.all_equal(back, loops.axes))])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from layoutir.arith.domain import Domain
 from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
 from layoutir.arith.search import Point
 from layoutir.arith.sizes import Shape
+from layoutir.errors import RefusedError
 from layoutir.ir.access import axes
 from layoutir.ir.values import Value
 
@@ -90,6 +92,15 @@ def parts(term: Term, guard: Expr = TRUE, eagerly: bool = False) -> Iterator[tup
     elif isinstance(term, Load | Apply):
         for inner in term.inputs if isinstance(term, Load) else term.args:
             yield from parts(inner, guard, eagerly)
+
+
+def arms(term: Term, when: Expr = TRUE) -> Iterator[tuple[Expr, Term]]:
+    """What a term comes to, under each outcome of its outermost choices."""
+    if isinstance(term, Choice):
+        yield from arms(term.then, ex.all_of([when, term.condition]))
+        yield from arms(term.otherwise, ex.all_of([when, ex.negate(term.condition)]))
+    else:
+        yield when, term
 
 
 def loads(term: Term, eagerly: bool = False) -> list[tuple[Load, Expr]]:
@@ -197,6 +208,17 @@ class Model:
     escapes: tuple[tuple[str, Tensor | None], ...]
     """What the model misses, such as an external call, and the buffer that it touches if known."""
 
+    read_size: Callable[[Any], Expr | None]
+
+    def is_size(self, node: Any) -> bool:
+        return self.read_size(node) is not None
+
+    def size(self, node: Any) -> Expr:
+        size = self.read_size(node)
+        if size is None:
+            raise RefusedError(f"the range `{node}` is no formula in the sizes")
+        return size
+
     def stores_to(self, tensor: Tensor) -> list[Effect]:
         return [effect for effect in self.effects if effect.stores_to(tensor)]
 
@@ -254,7 +276,12 @@ def conflict(a: Effect, b: Effect) -> Expr:
     return ex.all_of([a.guard, b.guard, ex.any_of(meetings)])
 
 
+def shown(var: Expr) -> str:
+    """A loop's name in the user's text. A twin's has a prime."""
+    return re.sub(r"#\d+", "", var.leaf)
+
+
 def witness(point: Point) -> str:
     return "at " + (
-        ", ".join(f"{name} = {value}" for name, value in point.items()) or "its one run"
+        ", ".join(f"{shown(x)} = {value}" for x, value in point.items()) or "its one run"
     )

@@ -41,32 +41,43 @@ NODES: dict[str, Callable[[Any, Any], Any]] = {
 _OPERATORS = {node: op for op, node in NODES.items() if op in ex.ARITHMETIC}
 
 
+def integer(value: int, dtype: str) -> Any:
+    bits = int(dtype.removeprefix("int"))
+    if not -(2 ** (bits - 1)) <= value < 2 ** (bits - 1):
+        raise LayoutError(f"the constant {value} does not fit in TVM's {bits}-bit integers")
+    return tirx.IntImm(dtype, value)
+
+
 def int64(value: int) -> Any:
-    if not -(2**63) <= value < 2**63:
-        raise LayoutError(f"the constant {value} does not fit in TVM's 64-bit integers")
-    return tirx.IntImm("int64", value)
+    return integer(value, "int64")
 
 
 def new_variable(name: str) -> Any:
     return tirx.Var(name, "int64")
 
 
-def node_to_tvm(node: Expr, args: Sequence[Any]) -> Any:
+def node_to_tvm(node: Expr, args: Sequence[Any], dtype: str = "int64") -> Any:
     """A constant, or an operator whose operands are already TVM's."""
     if node.op == "const":
-        return int64(node.leaf)
+        return integer(node.leaf, dtype)
     if node.op == "bool":
         return tirx.const(node.leaf, "bool")
     if node.op != "ceildiv":
         return reduce(NODES[node.op], args)
     if node.args[1].op == "const" and node.args[1].leaf > 0:
-        return tirx.FloorDiv(tirx.Add(args[0], int64(node.args[1].leaf - 1)), args[1])
-    return tirx.Sub(int64(0), tirx.FloorDiv(tirx.Sub(int64(0), args[0]), args[1]))
+        return tirx.FloorDiv(tirx.Add(args[0], integer(node.args[1].leaf - 1, dtype)), args[1])
+    zero = integer(0, dtype)
+    return tirx.Sub(zero, tirx.FloorDiv(tirx.Sub(zero, args[0]), args[1]))
 
 
-def all_to_tvm(roots: Sequence[IntLike], variables: Mapping[Expr, Any]) -> list[Any]:
+def all_to_tvm(
+    roots: Sequence[IntLike], variables: Mapping[Expr, Any], dtype: str = "int64"
+) -> list[Any]:
     def visit(node: Expr, args: list[Any]) -> Any:
-        return variables[node] if node.op in ("index", "size") else node_to_tvm(node, args)
+        if node.op not in ("index", "size"):
+            return node_to_tvm(node, args, dtype)
+        value = variables[node]
+        return value if str(value.ty.dtype) == dtype else tirx.Cast(dtype, value)
 
     return ex.fold([ex.as_expr(root) for root in roots], visit)
 

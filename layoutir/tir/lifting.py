@@ -264,7 +264,7 @@ class _Lifter:
                 f"it reads a cell of `{load.tensor.name}` that nothing wrote",
             )
         pieces: list[Piece] = []
-        for when, leaf in _leaves(effect.value, TRUE):
+        for when, leaf in fx.arms(effect.value):
             pieces += self._piece(effect, when, leaf, cells)
         if isinstance(effect.value, Constant) and effect.kind == "assume":
             promises = [
@@ -328,14 +328,6 @@ class _Lifter:
         )
         stage = Stage(base.output_shape, shape, index, guards, self._given)
         return base.extended(plain_ops(stage, self._dtype))
-
-
-def _leaves(term: Term, when: Expr) -> Iterator[tuple[Expr, Term]]:
-    if isinstance(term, Choice):
-        yield from _leaves(term.then, ex.all_of([when, term.condition]))
-        yield from _leaves(term.otherwise, ex.all_of([when, ex.negate(term.condition)]))
-    else:
-        yield when, term
 
 
 def _exclusive(pieces: Sequence[Piece], cells: Domain) -> list[Piece]:

@@ -7,13 +7,13 @@ from typing import Any
 from tvm import te, tirx
 
 from layoutir.arith import expr as ex
-from layoutir.arith.expr import Expr
 from layoutir.errors import LayoutError
-from layoutir.ir.access import Read, axes
+from layoutir.ir.access import axes
 from layoutir.ir.chain import Chain
 from layoutir.ir.values import numpy_dtype
 from layoutir.simplify.exact import simplest_access
-from layoutir.tir.expressions import all_to_tvm, constant_to_tvm, new_variable
+from layoutir.tir.expressions import all_to_tvm, new_variable
+from layoutir.tir.nests import Writer, moved_value
 from layoutir.tir.reading import REQUIRES
 
 _MAX_NODES = 100_000
@@ -31,16 +31,8 @@ def lower_chain(chain: Chain) -> Any:
         raise LayoutError("this chain's index is too large a formula for TVM; minimize or split it")
 
     def cell(*index: Any) -> Any:
-        variables: dict[Expr, Any] = {**sizes, **dict(zip(axes(len(index)), index, strict=True))}
-        value = None
-        for case in reversed(access.cases):
-            if isinstance(case.result, Read):
-                result = source[tuple(all_to_tvm(case.result.index, variables))]
-            else:
-                result = constant_to_tvm(case.result, chain.dtype)
-            (guard,) = all_to_tvm([case.guard], variables)
-            value = result if value is None else tirx.if_then_else(guard, result, value)
-        return value
+        write = Writer(sizes, "int64").knowing(axes(len(index)), index)
+        return moved_value(access, lambda place: source[tuple(place)], chain.dtype, write)
 
     target = te.compute(all_to_tvm(chain.output_shape, sizes), cell, name="relayout")
     extents = (*chain.input_shape, *chain.output_shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,20 +11,33 @@ from tvm import tirx
 
 from layoutir.arith import expr as ex
 from layoutir.arith.convert import to_condition
-from layoutir.arith.domain import Domain
 from layoutir.arith.expr import TRUE, Expr, IntLike
 from layoutir.arith.extrema import maximum
 from layoutir.arith.sizes import tidy_size
 from layoutir.errors import LayoutError
 from layoutir.ir.values import undef
 from layoutir.tir import statements as st
-from layoutir.tir.effects import Apply, Block, Effect, Load, Loop, Model, Path, Tensor, Term, loads
-from layoutir.tir.terms import NotAnIndex, TermReader, called, dtype_of, handle, identifier
+from layoutir.tir.effects import (
+    Block,
+    Effect,
+    Load,
+    Loop,
+    Model,
+    Nest,
+    Path,
+    Tensor,
+    Term,
+    loads,
+)
+from layoutir.tir.statements import called, dtype_of, handle
+from layoutir.tir.terms import NotAnIndex, TermReader, identifier
 
 # A function's attribute: a condition on its sizes that the caller must meet.
 REQUIRES = "layoutir.requires"
 # A block's annotation: the cells of this buffer that its body names may end up holding anything.
 UNDEFINED = "layoutir.undefined"
+# A block's annotation: it names a buffer only so that TVM allocates that no further in.
+KEEPS = "layoutir.keeps"
 _SERIAL_KINDS = (tirx.ForKind.SERIAL, tirx.ForKind.UNROLLED)
 
 
@@ -49,6 +63,14 @@ def read_function(function: Any, scalars_are_sizes: bool = False, by_blocks: boo
     With `by_blocks`, a block's own variables stand in for the loops and guards around it.
     """
     return _Reader(function, scalars_are_sizes, by_blocks).model()
+
+
+def _defines_scalar(first: Any, second: Any, stores: Counter[int]) -> bool:
+    """TVMScript's `x = value` allocates one cell and stores to it. It may be the only store."""
+    if not (isinstance(first, tirx.AllocBuffer) and isinstance(second, tirx.BufferStore)):
+        return False
+    is_one_cell = [getattr(n, "value", None) for n in first.buffer.shape] == [1]
+    return is_one_cell and second.buffer.same_as(first.buffer) and stores[handle(first.buffer)] == 1
 
 
 class _Reader:
@@ -92,15 +114,25 @@ class _Reader:
             self._given,
             self._variables,
             tuple(self._escapes),
+            self._size,
         )
+
+    def _size(self, node: Any) -> Expr | None:
+        try:
+            return self._top.integer(node)
+        except NotAnIndex:
+            return None
 
     def _named(self, text: str, node: Any, kind: Any) -> Expr:
         """Two of TVM's variables may share a name, and must not be taken for one."""
-        taken = {variable.leaf for variable in self._variables}
-        # Names of this form are the axes of tensors.
-        variable: Expr = kind(
-            identifier(text, lambda name: name in taken or (len(name) == 3 and name[1:].isdigit()))
-        )
+        if kind is ex.index_var:
+            variable = ex.index_var(f"{text}#{len(self._variables)}")
+        else:
+            taken = {variable.leaf for variable in self._variables}
+            # Names of this form are the axes of tensors.
+            variable = kind(
+                identifier(text, lambda x: x in taken or (len(x) == 3 and x[1:].isdigit()))
+            )
         self._variables[variable] = node
         return variable
 
@@ -124,7 +156,8 @@ class _Reader:
     def _escape(self, node: Any, what: str | None = None) -> None:
         what = what or f"`{called(node) or type(node).__name__}`"
         buffers = [var for var in st.found_in(node, tirx.Var) if tirx.is_buffer_var(var)]
-        for tensor in [*map(self._tensor, buffers)] or [None]:
+        touched: list[Tensor | None] = [*map(self._tensor, buffers)]
+        for tensor in touched or [None]:
             self._escapes.append((f"{self._place} uses {what}, which cannot be followed", tensor))
 
     def _add(self, kind: str, target: Load | None, value: Term, path: Path, at: _Context) -> None:
@@ -138,11 +171,7 @@ class _Reader:
     def _visit(self, node: Any, path: Path, at: _Context) -> None:
         self._place = f"block `{at.block.name}`" if at.block else "the function's body"
         if isinstance(node, tirx.SeqStmt):
-            for number, statement in enumerate(node.seq):
-                if isinstance(statement, tirx.Bind):
-                    at = self._bind(statement, node, (*path, number), at)
-                else:
-                    self._visit(statement, (*path, number), at)
+            self._sequence(node, path, at)
         elif st.is_loop(node):
             self._loop(node, path, at)
         elif st.is_block(node):
@@ -166,15 +195,25 @@ class _Reader:
         elif not isinstance(node, tirx.Bind):
             self._escape(node)
 
-    def _bind(self, node: Any, scope: Any, path: Path, at: _Context) -> _Context:
-        meaning = at.terms.meaning(node.value)
-        if not isinstance(meaning, list | Expr):
-            self._use(meaning, path, at)
-            # A value may stand for its loads only while nothing changes what they read.
-            stored = {handle(store.buffer) for store in st.found_in(scope, tirx.BufferStore)}
-            if any(load.tensor.handle in stored for load, _ in loads(meaning)):
-                meaning = Apply(f"{node.var.name}@{handle(node.var)}", dtype_of(node.var))
-        return at.binding({handle(node.var): meaning})
+    def _sequence(self, node: Any, path: Path, at: _Context) -> None:
+        statements = list(node.seq)
+        has_names = any(isinstance(x, tirx.Bind | tirx.AllocBuffer) for x in statements)
+        stores = Counter(
+            handle(x.buffer) for x in (st.found_in(node, tirx.BufferStore) if has_names else ())
+        )
+        for number, statement in enumerate(statements):
+            is_scalar = number > 0 and _defines_scalar(statements[number - 1], statement, stores)
+            if isinstance(statement, tirx.Bind) or is_scalar:
+                name = statement.buffer if is_scalar else statement.var
+                meaning = at.terms.meaning(statement.value)
+                read = [] if isinstance(meaning, list | Expr) else loads(meaning)
+                # A name may stand for its loads only while nothing changes what they read.
+                is_stable = not any(load.tensor.handle in stores for load, _ in read)
+                if is_stable or not is_scalar:
+                    self._use(meaning if read else undef, (*path, number), at)
+                    at = at.binding({handle(name): meaning}) if is_stable else at
+                    continue
+            self._visit(statement, (*path, number), at)
 
     def _guarded(self, test: Any, path: Path, at: _Context) -> _Context:
         meaning = at.terms.meaning(test)
@@ -199,9 +238,9 @@ class _Reader:
         elif at.block and UNDEFINED in at.block.node.block.annotations:
             marked = str(at.block.node.block.annotations[UNDEFINED])
             if isinstance(value, tvm.ir.TensorLoad) and value.source.name == marked:
-                for when, cell in at.terms.cells(value.source, value.indices):
+                for when, cell in at.terms.cells(value.source, value.indices, value):
                     self._add("unneeded", cell, undef, path, at.where(when))
-        else:
+        elif not (at.block and KEEPS in at.block.node.block.annotations):
             self._use(at.terms.term(value), path, at)
 
     def _loop(self, node: Any, path: Path, at: _Context) -> None:
@@ -212,7 +251,7 @@ class _Reader:
                 raise NotAnIndex
             extent = count = tidy_size(ex.ceildiv(span, step))
             if ex.variables(count, kind="index"):
-                outer = Domain(*(tuple(getattr(x, f) for x in at.loops) for f in ("var", "extent")))
+                outer = Nest(path, at.loops, TRUE, TRUE).domain
                 extent = tidy_size(maximum(ex.as_expr(count), outer))
         except (NotAnIndex, LayoutError):
             self._escape(node, "a loop whose range is no formula in the sizes")

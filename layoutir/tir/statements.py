@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
@@ -33,6 +34,29 @@ _LOOP_FIELDS = (
 )
 # A block's children.
 INIT, BODY = 0, 1
+LOAD = tvm.ir.TensorLoad
+
+
+def handle(node: Any) -> int:
+    """TVM makes a new Python object at each access, and `==` builds an expression."""
+    return int(node.__chandle__())
+
+
+def dtype_of(node: Any) -> str:
+    return str(getattr(node.ty, "dtype", "handle"))
+
+
+def called(node: Any) -> str:
+    """The operator of a call, without its namespace; "" for any other node."""
+    if not isinstance(node, tvm.ir.Call):
+        return ""
+    return str(node.op.name).rpartition(".")[2] if isinstance(node.op, tvm.ir.Op) else "call"
+
+
+def choice_parts(node: Any) -> tuple[Any, Any, Any] | None:
+    if isinstance(node, tirx.Select):
+        return node.condition, node.true_value, node.false_value
+    return tuple(node.args) if called(node) == "if_then_else" else None
 
 
 def is_block(statement: Any) -> bool:
@@ -125,10 +149,10 @@ def replaced(root: Any, replacements: dict[Path, Any]) -> Any:
 
 def swapped(node: Any, pairs: Iterable[tuple[Any, Any]]) -> Any:
     """`node` with each of these expressions, or variables, replaced wherever it stands."""
-    table = {old.__chandle__(): new for old, new in pairs}
+    table = {handle(old): new for old, new in pairs}
 
     def swap(x: Any) -> Any:
-        return table.get(x.__chandle__(), x)
+        return table.get(handle(x), x)
 
     return tvm_ffi.structural_map(node, (tirx.Expr, swap))
 
@@ -137,6 +161,29 @@ def found_in(node: Any, kind: Any) -> list[Any]:
     found: list[Any] = []
     tvm_ffi.structural_walk(node, (kind, found.append))
     return found
+
+
+def with_first(root: Any, statement: Any) -> Any:
+    return block_with(root, body=sequence([statement, root.block.body]))
+
+
+def scope_of(root: Any, buffer: Any) -> Path:
+    """The path of the statements among which a buffer exists."""
+    for path, node in walk(root):
+        if is_block(node) and any(x.same_as(buffer) for x in node.block.alloc_buffers):
+            return (*path, BODY)
+        if isinstance(node, tirx.AllocBuffer) and node.buffer.same_as(buffer):
+            return path[:-1]
+    return (BODY,)
+
+
+def with_loads_from(node: Any, old: Any, new: Any, pairs: Iterable[tuple[Any, Any]] = ()) -> Any:
+    """`swapped`, with loads from buffer `old` going to `new`."""
+
+    def redirect(load: Any) -> Any:
+        return tirx.BufferLoad(new, load.indices) if load.source.same_as(old) else load
+
+    return swapped(tvm_ffi.structural_map(node, (LOAD, redirect)), pairs)
 
 
 def with_root(function: Any) -> Any:

@@ -17,6 +17,7 @@ from layoutir.errors import LayoutError
 from layoutir.ir.values import Constant, dtype_name, numpy_dtype, to_value, undef
 from layoutir.tir.effects import Apply, Choice, Load, Tensor, Term
 from layoutir.tir.expressions import NODES
+from layoutir.tir.statements import called, choice_parts, dtype_of, handle
 
 # An integer, as the value that it has under each of some conditions that exclude one another.
 Pieces = list[tuple[Expr, Expr]]
@@ -29,28 +30,6 @@ _INDEX_TYPES = ("int32", "int64")
 
 class NotAnIndex(Exception):
     """The expression depends on data, or on an operator that indices do not have."""
-
-
-def handle(node: Any) -> int:
-    """TVM makes a new Python object at each access, and `==` builds an expression."""
-    return int(node.__chandle__())
-
-
-def dtype_of(node: Any) -> str:
-    return str(getattr(node.ty, "dtype", "handle"))
-
-
-def called(node: Any) -> str:
-    """The operator of a call, without its namespace; "" for any other node."""
-    if not isinstance(node, tvm.ir.Call):
-        return ""
-    return str(node.op.name).rpartition(".")[2] if isinstance(node.op, tvm.ir.Op) else "call"
-
-
-def choice_parts(node: Any) -> tuple[Any, Any, Any] | None:
-    if isinstance(node, tirx.Select):
-        return node.condition, node.true_value, node.false_value
-    return tuple(node.args) if called(node) == "if_then_else" else None
 
 
 def identifier(text: str, taken: Callable[[str], bool]) -> str:
@@ -86,6 +65,11 @@ class TermReader:
     def binding(self, names: Names) -> TermReader:
         return TermReader({**self.names, **names}, self._tensor, self._escape)
 
+    def _named(self, node: Any) -> Any:
+        """The meaning of a variable, or of a local scalar, which TVMScript keeps in a buffer."""
+        name = node.source if isinstance(node, tvm.ir.TensorLoad) else node
+        return self.names.get(handle(name)) if isinstance(name, tirx.Var) else None
+
     def meaning(self, node: Any) -> Any:
         try:
             return self.condition(node) if dtype_of(node) == "bool" else self.pieces(node)
@@ -103,7 +87,7 @@ class TermReader:
             return [(TRUE, ex.as_expr(int(node.value)))]
         if dtype_of(node) not in _INDEX_TYPES:
             raise NotAnIndex
-        if isinstance(node, tirx.Var) and isinstance(known := self.names.get(handle(node)), list):
+        if isinstance(known := self._named(node), list):
             return known
         if isinstance(node, tirx.Let):
             return self.binding({handle(node.var): self.pieces(node.value)}).pieces(node.body)
@@ -139,7 +123,7 @@ class TermReader:
     def condition(self, node: Any) -> Expr:
         if isinstance(node, tirx.IntImm):
             return TRUE if node.value else FALSE
-        if isinstance(node, tirx.Var) and isinstance(known := self.names.get(handle(node)), Expr):
+        if isinstance(known := self._named(node), Expr):
             return known
         if isinstance(node, tirx.Not):
             return ex.negate(self.condition(node.a))
@@ -164,8 +148,13 @@ class TermReader:
 
     def term(self, node: Any) -> Term:
         dtype = dtype_of(node)
-        if (constant := _constant(node)) is not None:
+        if (constant := constant_of(node)) is not None:
             return constant
+        known = self._named(node)
+        if isinstance(known, Term):
+            return known
+        if isinstance(known, list | Expr):
+            return Apply(f"an index@{known}", dtype)
         if isinstance(node, tvm.ir.TensorLoad):
             *others, (_, last) = self.cells(node.source, node.indices, node)
             result: Term = last
@@ -173,11 +162,9 @@ class TermReader:
                 result = Choice(when, load, result)
             return result
         if isinstance(node, tirx.Var):
-            known = self.names.get(handle(node))
-            if known is None and tirx.is_buffer_var(node):
+            if tirx.is_buffer_var(node):
                 self._escape(node)
-            is_term = not isinstance(known, list | Expr | None)
-            return known if is_term else Apply(f"{node.name}@{handle(node)}", dtype)  # type: ignore[return-value]
+            return Apply(f"{node.name}@{handle(node)}", dtype)
         if isinstance(node, tirx.Let):
             return self.binding({handle(node.var): self.meaning(node.value)}).term(node.body)
         if isinstance(node, tirx.Cast) and dtype_of(node.value) == dtype:
@@ -196,7 +183,7 @@ class TermReader:
             op, operands = called(node), list(node.args)
             is_operator = isinstance(node.op, tvm.ir.Op)
             effect = node.op.get_attr("TCallEffectKind") if is_operator else None
-            if effect is None or int(effect) > tirx.CallEffectKind.Pure or op == "address_of":
+            if effect is None or int(effect) > tirx.CallEffectKind.Pure.value or op == "address_of":
                 self._escape(node)
         else:
             op = _OPS.get(type(node), type(node).__name__.lower())
@@ -227,10 +214,10 @@ class TermReader:
         elif isinstance(node, tirx.Not) and isinstance(node.a, tirx.NE):
             yield from self.facts(tirx.EQ(node.a.a, node.a.b), guard)
         elif isinstance(node, tirx.EQ):
-            for cell, value in ((node.a, _constant(node.b)), (node.b, _constant(node.a))):
+            for cell, value in ((node.a, constant_of(node.b)), (node.b, constant_of(node.a))):
                 cell = cell.args[0] if called(cell) == "reinterpret" else cell
                 if value and isinstance(cell, tvm.ir.TensorLoad):
-                    for when, load in self.cells(cell.source, cell.indices):
+                    for when, load in self.cells(cell.source, cell.indices, cell):
                         yield (
                             ex.all_of([guard, when]),
                             load,
@@ -238,7 +225,7 @@ class TermReader:
                         )
 
 
-def _constant(node: Any) -> Constant | None:
+def constant_of(node: Any) -> Constant | None:
     try:
         if isinstance(node, tirx.IntImm | tirx.FloatImm):
             value = to_value(node.value, dtype_name(dtype_of(node)))
@@ -246,9 +233,9 @@ def _constant(node: Any) -> Constant | None:
         if called(node) == "large_uint_imm":
             low, high = (int(half.value) for half in node.args)
             return Constant.from_bits(high << 32 | low, dtype_name(dtype_of(node)))
-        if called(node) == "reinterpret" and (bits := _constant(node.args[0])):
+        if called(node) == "reinterpret" and (bits := constant_of(node.args[0])):
             return Constant(dtype_name(dtype_of(node)), bits.data)
-        if isinstance(node, tirx.Cast) and (inner := _constant(node.value)):
+        if isinstance(node, tirx.Cast) and (inner := constant_of(node.value)):
             return converted(inner, dtype_name(dtype_of(node)))
     except LayoutError:
         pass

@@ -1,0 +1,189 @@
+"""Take branches out of blocks, and put predicates in. Nothing here checks that it is right to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import reduce
+from typing import Any
+
+import tvm_ffi
+from tvm import tirx
+
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import Expr
+from layoutir.arith.extrema import maximum
+from layoutir.arith.search import find
+from layoutir.arith.sizes import tidy_size
+from layoutir.errors import RefusedError, UndecidedError
+from layoutir.ir.access import cells_of
+from layoutir.ir.images import image
+from layoutir.tir import effects as fx
+from layoutir.tir import statements as st
+from layoutir.tir.effects import Block, Choice, Model, Path
+from layoutir.tir.nests import Writer, guarded
+from layoutir.tir.reading import read_function
+
+
+def conjuncts(condition: Any) -> list[Any]:
+    if isinstance(condition, tirx.And):
+        return [*conjuncts(condition.a), *conjuncts(condition.b)]
+    return [] if isinstance(condition, tirx.IntImm) and condition.value else [condition]
+
+
+def conjunction(parts: list[Any]) -> Any:
+    return reduce(tirx.And, parts) if parts else tirx.const(True, "bool")
+
+
+def with_stores_joined(model: Model, under: Path) -> Any:
+    """An `if` whose arms both store to one cell becomes one store of `if_then_else`."""
+
+    def join(path: Path, node: Any) -> Any:
+        arms = st.children(node) if isinstance(node, tirx.IfThenElse) else []
+        if (
+            path[: len(under)] != under
+            or not arms
+            or not all(isinstance(x, tirx.BufferStore) for x in arms)
+        ):
+            return node
+        a, b = arms
+        if not (a.buffer.same_as(b.buffer) and tvm_ffi.structural_equal(a.indices, b.indices)):
+            return node
+        return tirx.BufferStore(
+            a.buffer, tirx.if_then_else(node.condition, a.value, b.value), a.indices
+        )
+
+    return model.function.with_body(st.rewritten(model.function.body, join))
+
+
+def removals(model: Model, block: Block) -> Iterator[tuple[str, Any]]:
+    """For each way to drop a branch on indices from the block: its condition, and the function."""
+    function, effects = model.function, model.under(block.path)
+
+    def edited(path: Path, statement: Any) -> Any:
+        return function.with_body(st.replaced(function.body, {path: statement}))
+
+    for path, node in st.walk(function.body):
+        inside = model.under(path)
+        if not inside or not all(effect in effects and effect.is_exact for effect in inside):
+            continue
+        if isinstance(node, tirx.IfThenElse) and node.else_case is not None:
+            raise RefusedError(f"the arms of `if {node.condition}` are not two stores to one cell")
+        if st.is_block(node) or isinstance(node, tirx.IfThenElse):
+            parts = conjuncts(node.predicate if st.is_block(node) else node.condition)
+            for k, part in enumerate(parts):
+                without = _with_condition(function, path, [*parts[:k], *parts[k + 1 :]])
+                yield str(part), _with_wide_domains(without, model)
+    for effect in effects:
+        store = st.at_path(function.body, effect.path)
+        for term, _ in fx.parts(effect.value) if effect.kind == "store" else ():
+            if isinstance(term, Choice) and term.node is not None:
+                test, *arms = st.choice_parts(term.node) or (None,)
+                reading = [
+                    arm
+                    for arm, x in zip(arms, (term.then, term.otherwise), strict=True)
+                    if fx.loads(x)
+                ]
+                for arm in reading or arms:
+                    if not (statement := st.swapped(store, [(term.node, arm)])).same_as(store):
+                        yield str(test), edited(effect.path, statement)
+
+
+def _with_wide_domains(function: Any, old: Model) -> Any:
+    """TVM takes a block's variables to lie in their domains, so those must grow with the block."""
+    model, wider = read_function(function), dict[Path, list[Any]]()
+    for before, block in zip(old.blocks, model.blocks, strict=True):
+        if before.guard != block.guard and block.node.block.iter_vars:
+            if block.bindings is None:
+                raise RefusedError(f"the variables of block `{block.name}` are no plain formulas")
+            pairs = zip(block.node.block.iter_vars, block.bindings, strict=True)
+            wider[block.path] = [_widened(axis, x, block, model) for axis, x in pairs]
+
+    def widen(path: Path, node: Any) -> Any:
+        return st.block_with(node, iter_vars=wider[path]) if path in wider else node
+
+    return function.with_body(st.rewritten(function.body, widen))
+
+
+def _widened(axis: Any, value: Expr, block: Block, model: Model) -> Any:
+    start, extent = (model.size(x) for x in (axis.dom.min, axis.dom.extent))
+    low, high = start, start + extent
+    if not find(ex.all_of([block.guard, ex.compare("<", value, low)]), block.domain).is_empty:
+        low = ex.minimum(low, -maximum(-value, block.domain))
+    if not find(ex.all_of([block.guard, ex.ge(value, high)]), block.domain).is_empty:
+        high = ex.maximum(high, maximum(value, block.domain) + 1)
+    span = Writer.like(model.variables, [axis.var]).span(tidy_size(low), tidy_size(high - low))
+    return tirx.IterVar(span, axis.var, axis.iter_type)
+
+
+def with_predicate(model: Model, block: Block, condition: Expr) -> Any:
+    """The block, run only where this condition on its loops holds too."""
+    root, axes = model.function.body, block.node.block.iter_vars
+    if (
+        axes
+        and block.bindings
+        and all(
+            model.read_size(v.dom.min) == ex.as_expr(0) and model.is_size(v.dom.extent)
+            for v in axes
+        )
+    ):
+        variables = cells_of(tuple(tidy_size(model.size(v.dom.extent)) for v in axes), model.given)
+        with suppress(UndecidedError):
+            iteration = image(block.bindings, block.guard, block.domain, variables).iteration
+            if iteration is not None and set(ex.variables(condition, kind="index")) <= set(
+                ex.variables(*block.bindings)
+            ):
+                where = ex.substitute(
+                    condition, dict(zip(block.domain.axes, iteration, strict=True))
+                )
+                own = [v.var for v in axes]
+                inside = Writer.like(model.variables, own).knowing(variables.axes, own)
+                return model.function.with_body(
+                    st.replaced(root, {block.path: guarded(block.node, inside, variables, where)})
+                )
+    return _with_loop_predicate(model, block, condition)
+
+
+def _with_loop_predicate(model: Model, block: Block, condition: Expr) -> Any:
+    parent = max(
+        (b.path for b in model.blocks if block.is_under(b.path) and b is not block), default=()
+    )
+    hidden = [loop.var for loop in block.loops if len(loop.path) < len(parent)]
+    if set(hidden) & set(ex.variables(condition)):
+        raise RefusedError(f"the branch needs loops outside the block around `{block.name}`")
+    write = Writer.like(model.variables, [loop.node.loop_var for loop in block.loops])
+    predicate = conjunction([*conjuncts(block.node.predicate), write(condition)])
+    narrower = st.block_with(block.node, predicate=predicate)
+    return model.function.with_body(st.replaced(model.function.body, {block.path: narrower}))
+
+
+def with_simplest_conditions(model: Model, loops: list[Path]) -> Any:
+    """Drop the parts of predicates and `if`s under these loops that can no longer fail."""
+    for path, node in reversed(list(st.walk(model.function.body))):
+        is_branch = st.is_block(node) or (
+            isinstance(node, tirx.IfThenElse) and node.else_case is None
+        )
+        if not is_branch or not any(path[: len(loop)] == loop for loop in loops):
+            continue
+        kept = conjuncts(node.predicate if st.is_block(node) else node.condition)
+        for part in list(kept) if all(effect.is_exact for effect in model.under(path)) else ():
+            rest = [x for x in kept if x is not part]
+            function = _with_condition(model.function, path, rest, keep_if=True)
+            pairs = zip(model.under(path), read_function(function).under(path), strict=True)
+            if all(
+                find(ex.all_of([b.guard, ex.negate(a.guard)]), b.domain).is_empty for a, b in pairs
+            ):
+                kept = rest
+        model = read_function(_with_condition(model.function, path, kept))
+    return model.function
+
+
+def _with_condition(function: Any, path: Path, parts: list[Any], keep_if: bool = False) -> Any:
+    node = st.at_path(function.body, path)
+    if st.is_block(node):
+        statement = st.block_with(node, predicate=conjunction(parts))
+    elif parts or keep_if:
+        statement = tirx.IfThenElse(conjunction(parts), node.then_case, None)
+    else:
+        statement = node.then_case
+    return function.with_body(st.replaced(function.body, {path: statement}))

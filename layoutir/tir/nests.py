@@ -1,0 +1,284 @@
+"""Build blocks and loop nests from our own formulas, and keep the regions of blocks true."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import s_tir, tirx
+
+from layoutir.arith import expr as ex
+from layoutir.arith.conditions import assume, normal_test, simplify_condition
+from layoutir.arith.domain import Domain
+from layoutir.arith.expr import TRUE, Expr, IntLike
+from layoutir.arith.sizes import Shape
+from layoutir.ir.access import Access, Read, axes
+from layoutir.ir.values import numpy_dtype
+from layoutir.tir import statements as st
+from layoutir.tir.effects import Model, Path
+from layoutir.tir.expressions import all_to_tvm, constant_to_tvm
+from layoutir.tir.statements import dtype_of, handle
+from layoutir.tir.terms import NotAnIndex, TermReader, identifier
+
+SPATIAL, REDUCING, OPAQUE = tirx.IterVar.DataPar, tirx.IterVar.CommReduce, tirx.IterVar.Opaque
+# A block's annotation: it only states a fact, so it declares no region and binds no schedule.
+NOTE = "layoutir.note"
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Turns formulas into TIR of one integer dtype."""
+
+    variables: Mapping[Expr, Any]
+    dtype: str
+
+    @classmethod
+    def like(
+        cls, variables: Mapping[Expr, Any], examples: Iterable[Any], shape: Shape = ()
+    ) -> Writer:
+        """With the widest dtype of `examples`, and one that can count the cells of `shape`."""
+        cells = math.prod(n for n in shape if isinstance(n, int))
+        wide = cells >= 2**31 or any(dtype_of(x) == "int64" for x in examples)
+        return cls(variables, "int64" if wide else "int32")
+
+    def __call__(self, formula: IntLike) -> Any:
+        return self.each([formula])[0]
+
+    def each(self, formulas: Sequence[IntLike]) -> list[Any]:
+        return all_to_tvm(formulas, self.variables, self.dtype)
+
+    def knowing(self, names: Sequence[Expr], values: Sequence[Any]) -> Writer:
+        return replace(self, variables={**self.variables, **dict(zip(names, values, strict=True))})
+
+    def span(self, start: IntLike, extent: IntLike) -> Any:
+        return tvm.ir.Range.from_min_extent(self(start), self(extent))
+
+
+def block_name(model: Model, wanted: str) -> str:
+    taken = {block.name for block in model.blocks}
+    return identifier(wanted, taken.__contains__)
+
+
+def nest(
+    name: str,
+    write: Writer,
+    cells: Domain,
+    body: Callable[[Writer], Any],
+    where: Expr = TRUE,
+    kinds: Sequence[int] | None = None,
+    **fields: Any,
+) -> Any:
+    """Loops over `cells` around a block. `body`, and `init` if given, get the block's variables."""
+    counters, own = (
+        [tirx.Var(f"{stem}{k}", write.dtype) for k in range(len(cells.axes))]
+        for stem in ("ax", "v")
+    )
+    kinds = kinds or [SPATIAL] * len(own)
+    iter_vars = [
+        tirx.IterVar(write.span(0, n), *pair)
+        for n, *pair in zip(cells.extents, own, kinds, strict=True)
+    ]
+    inside, init = write.knowing(cells.axes, own), fields.pop("init", None)
+    block = s_tir.SBlock(iter_vars, [], [], name, body(inside), init and init(inside), **fields)
+    statement = guarded(s_tir.SBlockRealize(counters, True, block), inside, cells, where)
+    for counter, extent in reversed(list(zip(counters, cells.extents, strict=True))):
+        statement = tirx.For(counter, write(0), write(extent), tirx.ForKind.SERIAL, statement)
+    return statement
+
+
+def guarded(realize: Any, write: Writer, variables: Domain, where: Expr) -> Any:
+    """The block, doing nothing but where its `variables` meet a condition.
+
+    An `if` is used, since TVM's primitives refuse a block whose predicate they cannot invert.
+    """
+    block = realize.block
+    kinds = zip(variables.axes, block.iter_vars, strict=True)
+    first = {name: 0 for name, axis in kinds if axis.iter_type == REDUCING}
+
+    def wrapped(statement: Any, condition: Expr) -> Any:
+        test = simplify_condition(variables.scope(), condition)
+        is_bare = statement is None or test == TRUE
+        return statement if is_bare else tirx.IfThenElse(write(test), statement, None)
+
+    init = wrapped(block.init, ex.substitute(where, first))
+    return st.block_with(realize, init=init, body=wrapped(block.body, where))
+
+
+def naming_block(name: str, buffer: Any, annotations: dict[str, int]) -> Any:
+    """A block that mentions a buffer, and does nothing."""
+    corner = tirx.BufferLoad(buffer, [tirx.IntImm(dtype_of(n), 0) for n in buffer.shape])
+    block = s_tir.SBlock([], [], [], name, tirx.Evaluate(corner), annotations=annotations)
+    return s_tir.SBlockRealize([], True, block)
+
+
+def _as_bits(value: Any) -> Any:
+    bits = f"uint{8 * numpy_dtype(dtype_of(value)).itemsize}"
+    is_bits = st.called(value) == "reinterpret" and dtype_of(value.args[0]) == bits
+    return value.args[0] if is_bits else tirx.reinterpret(bits, value)
+
+
+def assuming_nest(
+    name: str,
+    write: Writer,
+    cells: Domain,
+    where: Expr,
+    buffer: Any,
+    value: Callable[[Writer], Any],
+) -> Any:
+    """States that the buffer's cells which meet `where` hold `value`."""
+
+    def body(inside: Writer) -> Any:
+        sides = [tirx.BufferLoad(buffer, inside.each(cells.axes)), value(inside)]
+        if "float" in str(buffer.dtype) and not isinstance(sides[1], tirx.FloatImm):
+            # `==` is false of a NaN, and a false assumption is undefined behaviour.
+            sides = list(map(_as_bits, sides))
+        excuse = inside(simplify_condition(cells.scope(), ex.negate(where)))
+        return tirx.Evaluate(tirx.assume(tirx.Or(excuse, tirx.EQ(*sides))))
+
+    return nest(name, write, cells, body, annotations={NOTE: 1})
+
+
+def moved_value(access: Access, load: Callable[[Any], Any], dtype: str, write: Writer) -> Any:
+    """What an Access gives at the cell `axes`, as a TIR expression."""
+    value = None
+    for case in reversed(access.cases):
+        if isinstance(case.result, Read):
+            result = load(write.each(case.result.index))
+        else:
+            result = constant_to_tvm(case.result, dtype)
+        value = result if value is None else tirx.if_then_else(write(case.guard), result, value)
+    return value
+
+
+def moving_nest(name: str, write: Writer, access: Access, source: Any, target: Any) -> Any:
+    cells = Domain(axes(len(access.output_shape)), access.output_shape)
+
+    def body(inside: Writer) -> Any:
+        value = moved_value(access, partial(tirx.BufferLoad, source), str(source.dtype), inside)
+        return tirx.BufferStore(target, value, inside.each(cells.axes))
+
+    return nest(name, write, cells, body)
+
+
+def tidied(node: Any, write: Writer, cells: Domain, guard: Expr) -> Any:
+    """`node` with each index in its simplest form, for the points of `cells` that meet `guard`."""
+    for _, loop in st.walk(node) if isinstance(node, tirx.Stmt) else ():
+        if (
+            st.is_loop(loop)
+            and all(isinstance(x, tirx.IntImm) for x in (loop.min, loop.extent))
+            and loop.min.value == 0
+        ):
+            inner = ex.index_var(f"inner{len(cells.axes)}")
+            cells, write = (
+                cells.joined([inner], [int(loop.extent)]),
+                write.knowing([inner], [loop.loop_var]),
+            )
+    known = [
+        (name, x) for name, x in write.variables.items() if name.op == "size" or name in cells.axes
+    ]
+    reader = TermReader({handle(x): [(TRUE, name)] for name, x in known}, _no_tensor, _no_tensor)
+    scope = cells.scope()
+    assume(scope, normal_test(scope, guard))
+
+    def tidy(index: Any) -> Any:
+        try:
+            return replace(write, dtype=dtype_of(index))(scope.simplify(reader.integer(index)))
+        except NotAnIndex:
+            return index
+
+    return tvm_ffi.structural_map(
+        node,
+        [
+            (tvm.ir.TensorLoad, lambda x: tirx.BufferLoad(x.source, [*map(tidy, x.indices)])),
+            (
+                tirx.BufferStore,
+                lambda x: tirx.BufferStore(x.buffer, x.value, [*map(tidy, x.indices)]),
+            ),
+        ],
+    )
+
+
+def _no_tensor(node: Any) -> Any:
+    raise NotAnIndex
+
+
+def with_true_regions(function: Any, before: Any) -> Any:
+    """Work out anew what each block reads and writes, unless it stands unchanged in `before`."""
+    old = [x.block for _, x in st.walk(before.body) if st.is_block(x)]
+    unchanged, by_name = set(map(handle, old)), {str(block.name_hint): block for block in old}
+
+    def refresh(path: Path, realize: Any) -> Any:
+        if not (path and st.is_block(realize)) or handle(realize.block) in unchanged:
+            return realize
+        block = realize.block
+        if NOTE in block.annotations:
+            return st.block_with(realize, reads=[], writes=[])
+        own = {handle(x) for inner in st.found_in(block, s_tir.SBlock) for x in inner.alloc_buffers}
+        own |= {handle(x.buffer) for x in st.found_in(block, tirx.AllocBuffer)}
+        buffers = {
+            x: x
+            for x in st.found_in(block, tirx.Var)
+            if tirx.is_buffer_var(x) and handle(x) not in own
+        }
+        reads, writes, opaque = s_tir.analysis.get_sblock_access_region(block, buffers)
+        if opaque or block.match_buffers:
+            return realize
+        # Users name a buffer by its place in these lists.
+        earlier = by_name.get(str(block.name_hint), block)
+        return st.block_with(
+            realize, reads=_in_order(reads, earlier.reads), writes=_in_order(writes, earlier.writes)
+        )
+
+    return function.with_body(st.rewritten(function.body, refresh))
+
+
+def _in_order(regions: Sequence[Any], earlier: Sequence[Any]) -> list[Any]:
+    places = {str(region.source.name): k for k, region in enumerate(earlier)}
+    return sorted(regions, key=lambda region: places.get(str(region.source.name), len(places)))
+
+
+def with_buffer_moved(
+    function: Any,
+    old: Any,
+    new: Any,
+    load: Callable[[Any], Any],
+    store: Callable[[Any], Any],
+) -> Any:
+    """The function on buffer `new`, with each load from `old` and store to it replaced."""
+    whole = [tvm.ir.Range.from_min_extent(tirx.IntImm(dtype_of(n), 0), n) for n in new.shape]
+    rules = [
+        (tvm.ir.TensorLoad, lambda x: load(x) if x.source.same_as(old) else x),
+        (tirx.BufferStore, lambda x: store(x) if x.buffer.same_as(old) else x),
+        (
+            tvm.ir.TensorRegion,
+            lambda x: tirx.BufferRegion(new, whole) if x.source.same_as(old) else x,
+        ),
+    ]
+    body = st.swapped(tvm_ffi.structural_map(function.body, rules), [(old, new)])
+    return with_params(
+        function.with_body(body), [new if p.same_as(old) else p for p in function.params]
+    )
+
+
+def reshaped(buffer: Any, shape: Sequence[Any]) -> Any:
+    options = {"scope": buffer.scope(), "data_alignment": int(buffer.data_alignment)}
+    options |= {"layout": None} if buffer.ty.layout is None else {}
+    return tirx.decl_buffer(list(shape), str(buffer.dtype), str(buffer.name), **options)
+
+
+def with_params(function: Any, params: Sequence[Any]) -> Any:
+    """A size that the new parameters no longer show as an extent is added to them, at the end."""
+
+    def shown(candidates: Sequence[Any]) -> dict[int, Any]:
+        parts = (x for p in candidates for x in (p.shape if tirx.is_buffer_var(p) else [p]))
+        return {handle(x): x for x in parts if isinstance(x, tirx.Var)}
+
+    everything = [function.body, *(x for p in params if tirx.is_buffer_var(p) for x in p.shape)]
+    used = {handle(x) for part in everything for x in st.found_in(part, tirx.Var)}
+    lost = [x for key, x in shown(function.params).items() if key in used - set(shown(params))]
+    return tirx.PrimFunc([*params, *lost], function.body, function.ret_type, function.attrs)

@@ -1,0 +1,213 @@
+"""Trade branches for extra work and back. Each edit is made first, and then proved of the result."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from layoutir.arith import expr as ex
+from layoutir.arith.conditions import assume, normal_test, simplify_condition
+from layoutir.arith.domain import Domain
+from layoutir.arith.expr import FALSE, TRUE, Expr
+from layoutir.arith.projection import exists
+from layoutir.arith.search import find
+from layoutir.errors import RefusedError
+from layoutir.ir.access import at
+from layoutir.ir.values import Constant
+from layoutir.primitives.buffers import untouched_cells
+from layoutir.primitives.equality import Equality, Floats
+from layoutir.primitives.liveness import dead
+from layoutir.primitives.refusals import block_at, never, require_followed
+from layoutir.tir import branches
+from layoutir.tir import effects as fx
+from layoutir.tir.effects import Apply, Effect, Load, Model, Path
+from layoutir.tir.reading import read_function
+from layoutir.tir.values import Contents, number
+
+_TRAPPING = ("//", "%", "div", "mod")
+_HINTS = {
+    Floats(
+        assume_finite=True
+    ): "0 times a float is 0 only if that is finite: pass assume_finite=True if so",
+    Floats(
+        ignore_zero_sign=True
+    ): "a zero may change its sign: pad with -0.0, or pass ignore_zero_sign=True",
+    Floats(True, True): "it holds with assume_finite=True and ignore_zero_sign=True",
+}
+
+
+def remove_branching(
+    model: Model, block: Path, assume_finite: bool, ignore_zero_sign: bool, partial: bool
+) -> Any:
+    require_followed(model)
+    position, floats = (
+        model.blocks.index(block_at(model, block)),
+        Floats(assume_finite, ignore_zero_sign),
+    )
+    model, progress = read_function(branches.with_stores_joined(model, tuple(block))), False
+    while True:
+        refusals: dict[str, RefusedError] = {}
+        for branch, function in branches.removals(model, model.blocks[position]):
+            edited = read_function(function)
+            try:
+                _check_same_result(model, edited, floats)
+            except RefusedError as error:
+                refusals.setdefault(branch, error)
+            else:
+                model, progress = edited, True
+                break
+        else:
+            break
+    if refusals and not (partial and progress):
+        branch, reason = next(iter(refusals.items()))
+        others = ". With partial=True the other branches would go" if progress else ""
+        raise RefusedError(f"without the branch on `{branch}`, {reason}{others}")
+    return model.function
+
+
+def _check_same_result(old: Model, new: Model, floats: Floats) -> None:
+    pairs = zip(old.effects, new.effects, strict=True)
+    changed = [(a, b) for a, b in pairs if (a.guard, a.value) != (b.guard, b.value)]
+    contents = Contents(new)
+    for before, after in changed:
+        if before.is_init:
+            lost = ex.all_of([before.guard, ex.negate(after.guard)])
+            never(
+                lost, after.domain, f"{after.place} would miss its init", "use decompose_reduction"
+            )
+        if after.kind == "assume":
+            raise RefusedError(f"{after.place} would assume more than was stated")
+        _check_safe_to_run(new, before, after)
+    for before, after in changed:
+        if after.kind == "store":
+            _check_harmless(contents, before, after, [b for _, b in changed], floats)
+
+
+def _check_harmless(
+    contents: Contents, before: Effect, after: Effect, changing: Sequence[Effect], floats: Floats
+) -> None:
+    def differs(stated: Floats) -> Expr:
+        equality, extra = Equality(contents, after, stated), ex.negate(before.guard)
+        alters = FALSE if before.guard == after.guard else ex.negate(equality.changes_nothing())
+        strays = ex.negate(equality.equal(after.value, before.value))
+        return ex.all_of(
+            [
+                after.guard,
+                ex.any_of([ex.all_of([extra, alters]), ex.all_of([before.guard, strays])]),
+            ]
+        )
+
+    fault = differs(floats)
+    if find(fault, after.domain).is_empty:
+        return
+    needed = ex.negate(dead(contents.model, after, fault, changing))
+    if find(ex.all_of([fault, needed]), after.domain).is_empty:
+        return
+    fixes = (
+        hint
+        for stated, hint in _HINTS.items()
+        if find(ex.all_of([differs(stated), needed]), after.domain).is_empty
+    )
+    fix = next(fixes, "pad its inputs with what choose_pad_value gives, or its output with undef")
+    assert after.target is not None
+    what = f"{after.place} may change a cell of `{after.target.tensor.name}` that is needed"
+    never(ex.all_of([fault, needed]), after.domain, what, fix)
+
+
+def _check_safe_to_run(model: Model, before: Effect, after: Effect) -> None:
+    """Whatever is newly computed must stay in bounds, keep off untouched padding, and not trap."""
+    old = list(fx.parts(before.value, before.guard, eagerly=True))
+    parts = [(x, when, False) for x, when in fx.parts(after.value, after.guard, eagerly=True)]
+    for term, when, writes in [
+        *parts,
+        *([(after.target, after.guard, True)] if after.target else []),
+    ]:
+        already = before.guard if writes else ex.any_of(w for x, w in old if x == term)
+        fresh = ex.all_of([when, ex.negate(already)]) if when != already else FALSE
+        if isinstance(term, Apply) and term.op in _TRAPPING and "float" not in term.dtype:
+            if not (isinstance(term.args[1], Constant) and number(term.args[1]) > 0):
+                never(fresh, after.domain, f"{after.place} may divide an integer by 0")
+        elif isinstance(term, Load) and fresh != FALSE:
+            _check_access(model, after, term, fresh, writes)
+
+
+def _check_access(model: Model, effect: Effect, cell: Load, fresh: Expr, writes: bool) -> None:
+    action, name = f"{effect.place} would {'write' if writes else 'read'}", cell.tensor.name
+    if cell.index is None:
+        never(fresh, effect.domain, f"{action} `{name}` at an index that junk decides")
+        return
+    outside = ex.all_of([fresh, ex.negate(cell.tensor.holds(cell.index))])
+    never(
+        outside,
+        effect.domain,
+        f"{action} outside `{name}`",
+        "pad it, with transform_layout or pad_buffer",
+    )
+    barred = ex.all_of([fresh, ex.substitute(untouched_cells(model, cell.tensor), at(cell.index))])
+    never(
+        barred,
+        effect.domain,
+        f"{action} the padding of `{name}`, which is never to be touched",
+        "give it a pad_value",
+    )
+    for depth, loop in enumerate(effect.loops):
+        for other in () if loop.is_serial else model.under(loop.path):
+            twin = other.twin(depth)
+            touches = (
+                ex.all_of([when, fx.same_cell(cell, x)])
+                for x, when, also in twin.accesses()
+                if writes or also
+            )
+            apart = ex.compare("!=", loop.var, twin.loops[depth].var)
+            race = ex.all_of([fresh, twin.guard, apart, ex.any_of(touches)])
+            never(
+                race,
+                fx.both(effect, twin),
+                f"iterations of `{fx.shown(loop.var)}`, which is not serial, would race on `{name}`",
+            )
+
+
+def remove_overcompute(
+    model: Model, block: Path, assume_finite: bool, ignore_zero_sign: bool
+) -> Any:
+    require_followed(model)
+    chosen, contents = block_at(model, block), Contents(model)
+    effects, count, needed = model.under(chosen.path), len(chosen.loops), []
+    for effect in (effect for effect in effects if effect.kind != "use"):
+        matters = effect.guard
+        if effect.kind == "store":
+            equality = Equality(contents, effect, Floats(assume_finite, ignore_zero_sign))
+            matters = ex.all_of([matters, ex.negate(equality.changes_nothing())])
+            matters = ex.all_of([matters, ex.negate(dead(model, effect, matters, effects))])
+        inner = Domain(effect.domain.axes[count:], effect.domain.extents[count:])
+        needed.append(exists(matters, chosen.domain, inner) if inner.axes else matters)
+    predicate = _shortest(ex.any_of(needed), chosen.guard, chosen.domain)
+    if predicate == TRUE:
+        raise RefusedError(f"no iteration of block `{chosen.name}` is proved to be needless")
+    return branches.with_predicate(model, chosen, predicate)
+
+
+def _shortest(condition: Expr, guard: Expr, domain: Domain) -> Expr:
+    """The same where `guard` holds, less every part that makes no difference there."""
+
+    def agrees(other: Expr) -> bool:
+        sides = (ex.all_of([a, ex.negate(b)]) for a, b in ((condition, other), (other, condition)))
+        return find(ex.all_of([guard, ex.any_of(sides)]), domain).is_empty
+
+    scope = domain.scope()
+    assume(scope, normal_test(scope, guard))
+    best = simplify_condition(scope, condition)
+    while shorter := next(
+        ([x] for x in itertools.islice(_without_a_part(best), 200) if agrees(x)), None
+    ):
+        best = shorter[0]
+    return best
+
+
+def _without_a_part(condition: Expr) -> Iterator[Expr]:
+    yield from (TRUE, FALSE) if condition.op != "bool" else ()
+    if condition.op in ("and", "or"):
+        join, parts = ex.all_of if condition.op == "and" else ex.any_of, condition.args
+        for k, part in enumerate(parts):
+            yield from (join([*parts[:k], x, *parts[k + 1 :]]) for x in _without_a_part(part))

@@ -1,0 +1,69 @@
+"""Every edit of a schedule is a named step with plain data as arguments, so that it can be redone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tvm import s_tir
+
+from layoutir.errors import LayoutError, RefusedError, UndecidedError
+from layoutir.primitives import access_order, buffers, cropping, loops, overcompute, stages
+from layoutir.tir import schedules
+from layoutir.tir import statements as st
+from layoutir.tir.effects import Model
+from layoutir.tir.nests import with_true_regions
+from layoutir.tir.reading import read_function
+
+_EDITS: dict[str, Callable[..., Any]] = {
+    "transform_layout": buffers.transform,
+    "pad_buffer": buffers.pad,
+    "crop_buffer": cropping.crop,
+    "sequential_buffer_access": access_order.walk_in_order,
+    "merge_adjacent_loops": loops.merge,
+    "reduce_loop_extents": loops.reduce_extents,
+    "remove_branching_through_overcompute": overcompute.remove_branching,
+    "remove_overcompute_through_branching": overcompute.remove_overcompute,
+    "cancel_layout_stages": stages.cancel,
+}
+
+
+def model_of(schedule: Any, function: str) -> Model:
+    found = schedule.mod[function]
+    if not st.is_block(found.body):
+        raise RefusedError(
+            'the function has no root block; wrap its body in `with T.sblock("root")`'
+        )
+    return read_function(found)
+
+
+def _redo(schedule: Any, step: dict[str, Any]) -> None:
+    model = model_of(schedule, step["function"])
+    try:
+        edited = _EDITS[step["step"]](model, **step["arguments"])
+    except (RefusedError, UndecidedError) as error:
+        raise RefusedError(f"{step['step']} is refused: {error}") from None
+    schedules.install(schedule, step["function"], with_true_regions(edited, model.function))
+
+
+def take(schedule: Any, function: str, name: str, **arguments: Any) -> None:
+    """The schedule is not touched until the whole edit is made and proved."""
+    step = {"function": function, "step": name, "arguments": arguments}
+    _redo(schedule, step)
+    schedules.record(schedule, function, step)
+
+
+def replay(recorded: Any, start: Any) -> Any:
+    """Redo a schedule's steps, TVM's and ours, and give the schedule that results.
+
+    `recorded` is a `Schedule` or its `Trace`. `start` is the function or module that it began
+    with, or a fresh `Schedule` of that. Each of our steps is proved again.
+    """
+    trace = recorded.trace if isinstance(recorded, s_tir.Schedule) else recorded
+    if not isinstance(trace, s_tir.schedule.Trace):
+        raise LayoutError(
+            f"replay takes a Schedule or its Trace first, not {type(recorded).__name__}"
+        )
+    schedule = start if isinstance(start, s_tir.Schedule) else s_tir.Schedule(start)
+    schedules.run_trace(trace, schedule, _redo)
+    return schedule
