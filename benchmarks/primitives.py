@@ -1,4 +1,4 @@
-"""The scheduling examples at realistic sizes, with their branches and without. Results are checked."""
+"""The scheduling examples at realistic sizes, with and without branches. Results are checked."""
 
 from __future__ import annotations
 
@@ -19,7 +19,8 @@ RUNS = 21
 
 def main() -> None:
     print(
-        f"{measure.cpu_name()}, 1 thread\n{'':42}{'branching':>12}{'overcompute':>13}{'speed-up':>10}"
+        f"{measure.cpu_name()}, 1 thread\n"
+        f"{'':42}{'branching':>12}{'overcompute':>13}{'speed-up':>10}"
     )
     for name, (example, sizes) in CASES.items():
         calls = [

@@ -29,7 +29,7 @@ def _as_chain(value: Any) -> Any:
 
 
 def prove_identity(chain: Any, when: Any = None, *, budget: int | Budget | None = None) -> Verdict:
-    """Decide whether a `Chain` or `PrimFunc` gives back its input, at all sizes that meet `when`."""
+    """Decide whether a `Chain` or `PrimFunc` gives back its input, at sizes that meet `when`."""
     return simplify.prove_identity(_as_chain(chain), when, budget=budget)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tvm import tirx
@@ -21,14 +21,14 @@ from layoutir.primitives.refusals import block_at, never, require_followed
 from layoutir.tir import effects as fx
 from layoutir.tir import nests
 from layoutir.tir import statements as st
-from layoutir.tir.effects import Block, Effect, Index, Model, Path, Tensor
+from layoutir.tir.effects import Block, Effect, Index, Loop, Model, Path, Tensor
 from layoutir.tir.nests import OPAQUE, REDUCING, SPATIAL, Writer
 from layoutir.tir.reading import read_function
 
 
 @dataclass(frozen=True)
 class _Order:
-    """New loops over `cells`. `position` gives them from the block's variables, and `back` undoes it."""
+    """New loops over `cells`. `position` gives them from the old variables; `back` undoes it."""
 
     cells: Domain
     position: Index
@@ -40,6 +40,8 @@ def walk_in_order(model: Model, block: Path, buffer: int, reassociate: bool) -> 
     require_followed(model)
     chosen, tensor = block_at(model, block), model.tensors[buffer]
     own = read_function(model.function, by_blocks=True).under(chosen.path)
+    if inner := _inner_loops(model, chosen, tensor):
+        return _walk_inner_loops(model, tensor, *inner, reassociate)
     top, count = _own_nest(model, chosen), len(chosen.node.block.iter_vars)
     assert chosen.bindings is not None
     variables = Domain(own[0].domain.axes[:count], own[0].domain.extents[:count], model.given)
@@ -107,6 +109,69 @@ def walk_in_order(model: Model, block: Path, buffer: int, reassociate: bool) -> 
     return model.function.with_body(st.replaced(model.function.body, {top: st.sequence(result)}))
 
 
+def _inner_loops(model: Model, block: Block, tensor: Tensor) -> tuple[list[Loop], Index] | None:
+    """If loops inside the block index the buffer: their innermost perfect nest, and the index."""
+    found = [
+        (not writes, e, x)
+        for e in model.under(block.path)
+        for x, _, writes in e.accesses()
+        if x.tensor == tensor and e.block is block
+    ]
+    for _, effect, cell in sorted(found, key=lambda entry: entry[0])[:1]:
+        used = ex.variables(*(cell.index or ()))
+        loops = [loop for loop in effect.loops[len(block.loops) :] if loop.var in used]
+        if loops and cell.index:
+            nest = loops[-1:]
+            for outer in reversed(effect.loops[len(block.loops) : effect.loops.index(loops[-1])]):
+                if (*outer.path, 0) != nest[0].path:
+                    break
+                nest.insert(0, outer)
+            return nest, cell.index
+    return None
+
+
+def _walk_inner_loops(
+    model: Model, tensor: Tensor, loops: list[Loop], index: Index, reassociate: bool
+) -> Any:
+    """The buffer's axes that only outer loops index stay as they are."""
+    variables = Domain(tuple(x.var for x in loops), tuple(x.extent for x in loops), model.given)
+    names = [set(ex.variables(x, kind="index")) for x in index]
+    walked = [k for k, used in enumerate(names) if used & set(variables.axes)]
+    is_plain = all(
+        x.node.kind == tirx.ForKind.SERIAL
+        and x.node.step is None
+        and model.is_size(x.node.extent)
+        and model.is_size(x.node.min)
+        for x in loops
+    )
+    if (
+        not is_plain
+        or not all(names[k] <= set(variables.axes) for k in walked)
+        or st.found_in(loops[-1].node, st.BLOCK)
+    ):
+        raise RefusedError(
+            f"the loops that index `{tensor.name}` must be serial and directly nested; "
+            "make them the block's own variables"
+        )
+    part = replace(tensor, shape=tuple(tensor.shape[k] for k in walked))
+    order = _find_order(tuple(index[k] for k in walked), part, variables, TRUE)
+    effects = model.under(loops[0].path)
+    outer = effects[0].domain.axes[: effects[0].loops.index(loops[0])]
+    _check_order(effects, (*outer, *order.position), len(outer) + len(loops), False, reassociate)
+    write = Writer.like(model.variables, [x.node.loop_var for x in loops], tensor.shape)
+    counters = [tirx.Var(f"ax{k}", write.dtype) for k in range(len(order.cells.axes))]
+    write = write.knowing(order.cells.axes, counters)
+    values = zip(loops, write.each(order.back), strict=True)
+    pairs = [
+        (x.node.loop_var, value.astype(x.node.loop_var.ty.dtype) + x.node.min)
+        for x, value in values
+    ]
+    body = nests.tidied(st.swapped(loops[-1].node.body, pairs), write, order.cells, order.guard)
+    body = body if order.guard == TRUE else tirx.IfThenElse(write(order.guard), body, None)
+    result = nests.loops_around(body, counters, order.cells.extents, write)
+    return model.function.with_body(st.replaced(model.function.body, {loops[0].path: result}))
+
+
 def _own_nest(model: Model, block: Block) -> Path:
     """The path of the loops that hold this block and nothing else."""
     node, root = block.node.block, model.function.body
@@ -128,7 +193,7 @@ def _own_nest(model: Model, block: Block) -> Path:
         )
     if any(loop.kind != tirx.ForKind.SERIAL or loop.annotations for loop in around):
         raise RefusedError(
-            f"the loops of block `{block.name}` must be serial; parallelise and vectorise afterwards"
+            f"the loops of block `{block.name}` must be serial; parallelise them afterwards"
         )
     inside = {st.handle(x) for x in st.found_in(node, tirx.Var)}
     if any(st.handle(loop.loop_var) in inside for loop in around) or st.found_in(

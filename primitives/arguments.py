@@ -57,7 +57,7 @@ def choose_buffer(schedule: Any, block: Any, buffer: Any) -> Chosen:
             ", ".join(str(x.source.name) for x in side) or "nothing" for side in regions.values()
         )
         raise LayoutError(
-            f"{getattr(buffer, 'name', buffer)!r} names {len(tensors)} buffers of block `{chosen.name}`, "
-            f"which reads {reads} and writes {writes}"
+            f"{getattr(buffer, 'name', buffer)!r} names {len(tensors)} buffers of "
+            f"block `{chosen.name}`, which reads {reads} and writes {writes}"
         )
     return Chosen(function, model, chosen, tensors[0])

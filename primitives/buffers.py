@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import tvm
@@ -12,117 +11,25 @@ from tvm import tirx
 
 from layoutir.arith import expr as ex
 from layoutir.arith.conditions import simplify_condition
-from layoutir.arith.domain import Domain
-from layoutir.arith.expr import FALSE, TRUE, Expr
-from layoutir.arith.normal import Scope
-from layoutir.arith.reader import parse_python, read_predicate
+from layoutir.arith.expr import TRUE, Expr
+from layoutir.arith.reader import parse_python
 from layoutir.arith.search import find
 from layoutir.errors import LayoutError, RefusedError
-from layoutir.ir.access import at, axes, cells_of
+from layoutir.ir.access import at, cells_of
 from layoutir.ir.chain import Chain
 from layoutir.ir.images import image
 from layoutir.ir.index_map import IndexMap
 from layoutir.ir.placement import Side
-from layoutir.ir.region import Region
 from layoutir.ir.values import undef
+from layoutir.primitives.moves import Move
 from layoutir.primitives.pad_values import UNDEF, pad_expression
-from layoutir.primitives.refusals import never, require_followed
+from layoutir.primitives.refusals import never
 from layoutir.syntax.arguments import ArgumentReader
 from layoutir.tir import nests
 from layoutir.tir import statements as st
 from layoutir.tir.effects import Effect, Model, Path, Tensor
 from layoutir.tir.nests import NOTE, Writer
 from layoutir.tir.reading import UNDEFINED, read_function
-
-# The root block's annotation, before a buffer's name: the cells that no code may touch.
-_UNTOUCHED = "layoutir.untouched."
-
-
-def untouched_cells(model: Model, tensor: Tensor) -> Expr:
-    text = model.function.body.block.annotations.get(_UNTOUCHED + tensor.name)
-    params, cells = read_predicate(str(text)) if text else ((), FALSE)
-    rank = len(tensor.shape)
-    return (
-        ex.substitute(cells, dict(zip(params, axes(rank), strict=True)))
-        if len(params) == rank
-        else FALSE
-    )
-
-
-@dataclass(frozen=True)
-class Move:
-    """`tensor`, with its cells paired with those of a `new` buffer."""
-
-    model: Model
-    tensor: Tensor
-    logical: Side
-    physical: Side
-    write: Writer
-    new: Any
-
-    @classmethod
-    def of(
-        cls, model: Model, tensor: Tensor, logical: Side, physical: Side, requirement: Expr
-    ) -> Move:
-        require_followed(model, tensor)
-        if (
-            tensor.node.strides
-            or not isinstance(tensor.node.elem_offset, tirx.IntImm)
-            or tensor.node.elem_offset.value
-        ):
-            raise RefusedError(f"`{tensor.name}` has strides or an offset of its own")
-        for size in ex.variables(*logical.partner, *physical.shape, requirement, kind="size"):
-            if size not in model.variables:
-                raise LayoutError(f"the function has no size `{size}`; write its value instead")
-        fault = f"the new layout of `{tensor.name}` is not valid"
-        never(
-            ex.negate(requirement),
-            Domain(given=model.given),
-            fault,
-            f"state T.assume({requirement})",
-        )
-        write = Writer.like(model.variables, tensor.node.shape, physical.shape)
-        return cls(
-            model,
-            tensor,
-            logical,
-            physical,
-            write,
-            nests.reshaped(tensor.node, write.each(physical.shape)),
-        )
-
-    @property
-    def cells(self) -> Domain:
-        return cells_of(self.physical.shape, self.model.given)
-
-    def at_index(self, formulas: Sequence[Expr], indices: Sequence[Any]) -> list[Any]:
-        write = Writer.like(self.model.variables, [*indices, *self.new.shape])
-        return write.knowing(axes(len(indices)), list(indices)).each(formulas)
-
-    def place(self, indices: Sequence[Any]) -> list[Any]:
-        # Simplified with no bounds, so that an index past the edge lands past the edge.
-        return self.at_index([Scope().simplify(x) for x in self.logical.partner], indices)
-
-    def applied(
-        self, function: Any, untouched: Expr = FALSE, load: Any = None, store: Any = None
-    ) -> Any:
-        old = ex.substitute(untouched_cells(self.model, self.tensor), at(self.physical.partner))
-        barred = simplify_condition(
-            self.cells.scope(), ex.any_of([ex.all_of([self.physical.paired, old]), untouched])
-        )
-        notes, key = dict(function.body.block.annotations), _UNTOUCHED + self.tensor.name
-        notes.pop(key, None)
-        notes |= {} if barred == FALSE else {key: Region(self.physical.shape, barred).as_lambda()}
-        function = function.with_body(st.block_with(function.body, annotations=notes))
-        return nests.with_buffer_moved(
-            function, self.tensor.node, self.new, load or self.load, store or self.store
-        )
-
-    def load(self, node: Any) -> Any:
-        return tirx.BufferLoad(self.new, self.place(node.indices))
-
-    def store(self, node: Any) -> Any:
-        return tirx.BufferStore(self.new, node.value, self.place(node.indices))
 
 
 def transform(model: Model, buffer: int, index_map: str, pad_value: Any) -> Any:

@@ -13,8 +13,8 @@ from layoutir.errors import RefusedError
 from layoutir.ir.access import at
 from layoutir.ir.chain import Chain
 from layoutir.ir.placement import Side
-from layoutir.primitives.buffers import Move
 from layoutir.primitives.liveness import dead
+from layoutir.primitives.moves import Move
 from layoutir.primitives.refusals import never, require_followed
 from layoutir.tir import statements as st
 from layoutir.tir.effects import Effect, Load, Model, Path

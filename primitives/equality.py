@@ -76,8 +76,8 @@ class Equality:
         if isinstance(a, Load) and isinstance(b, Load) and None not in (a.index, b.index):
             yield fx.same_cell(a, b)
         if isinstance(a, Apply) and isinstance(b, Apply) and a.args:
-            if (a.op, a.dtype, len(a.args)) == (b.op, b.dtype, len(b.args)):
-                yield ex.all_of(map(self.equal, a.args, b.args))
+            alike = (a.op, a.dtype, len(a.args)) == (b.op, b.dtype, len(b.args))
+            yield ex.all_of(map(self.equal, a.args, b.args)) if alike else FALSE
         for value, where in self.contents.constants(a, self.here).items():
             yield ex.all_of([where, self.contents.constants(b, self.here).get(value, FALSE)])
         if self.floats.ignore_zero_sign:
@@ -132,7 +132,8 @@ class Equality:
                     starts.append(value)
                 elif not (value is undef or _updates(value, store.target, ops)):
                     return [], FALSE
-        return starts, self.contents.written(term, self.here)
+        fresh = [x for x in self.contents.model.stores_to(term.tensor) if not fx.loads(x.value)]
+        return starts, self.contents.written(term, self.here, fresh)
 
     def zero(self, term: Term) -> Expr:
         """Where it is a zero of either sign."""

@@ -1,4 +1,4 @@
-"""Trade branches for extra work and back. Each edit is made first, and then proved of the result."""
+"""Trade branches for extra work and back. Each edit is made first, and then proved."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from layoutir.arith.projection import exists
 from layoutir.arith.search import find
 from layoutir.errors import RefusedError
 from layoutir.ir.access import at
-from layoutir.ir.values import Constant
-from layoutir.primitives.buffers import untouched_cells
+from layoutir.ir.values import Constant, undef
 from layoutir.primitives.equality import Equality, Floats
 from layoutir.primitives.liveness import dead
+from layoutir.primitives.moves import untouched_cells
 from layoutir.primitives.refusals import block_at, never, require_followed
 from layoutir.tir import branches
 from layoutir.tir import effects as fx
@@ -90,7 +90,8 @@ def _check_harmless(
     def differs(stated: Floats) -> Expr:
         equality, extra = Equality(contents, after, stated), ex.negate(before.guard)
         alters = FALSE if before.guard == after.guard else ex.negate(equality.changes_nothing())
-        strays = ex.negate(equality.equal(after.value, before.value))
+        free = (when for when, arm in fx.arms(before.value) if arm is undef)
+        strays = ex.negate(ex.any_of([equality.equal(after.value, before.value), *free]))
         return ex.all_of(
             [
                 after.guard,
@@ -164,7 +165,7 @@ def _check_access(model: Model, effect: Effect, cell: Load, fresh: Expr, writes:
             never(
                 race,
                 fx.both(effect, twin),
-                f"iterations of `{fx.shown(loop.var)}`, which is not serial, would race on `{name}`",
+                f"the parallel iterations of `{fx.shown(loop.var)}` would race on `{name}`",
             )
 
 
@@ -173,7 +174,8 @@ def remove_overcompute(
 ) -> Any:
     require_followed(model)
     chosen, contents = block_at(model, block), Contents(model)
-    effects, count, needed = model.under(chosen.path), len(chosen.loops), []
+    effects, count = model.under(chosen.path), len(chosen.loops)
+    needed, running = list[Expr](), list[Expr]()
     for effect in (effect for effect in effects if effect.kind != "use"):
         matters = effect.guard
         if effect.kind == "store":
@@ -181,8 +183,9 @@ def remove_overcompute(
             matters = ex.all_of([matters, ex.negate(equality.changes_nothing())])
             matters = ex.all_of([matters, ex.negate(dead(model, effect, matters, effects))])
         inner = Domain(effect.domain.axes[count:], effect.domain.extents[count:])
-        needed.append(exists(matters, chosen.domain, inner) if inner.axes else matters)
-    predicate = _shortest(ex.any_of(needed), chosen.guard, chosen.domain)
+        for found, where in ((needed, matters), (running, effect.guard)):
+            found.append(exists(where, chosen.domain, inner) if inner.axes else where)
+    predicate = _shortest(ex.any_of(needed), ex.any_of(running), chosen.domain)
     if predicate == TRUE:
         raise RefusedError(f"no iteration of block `{chosen.name}` is proved to be needless")
     return branches.with_predicate(model, chosen, predicate)

@@ -43,7 +43,7 @@ def describe_pad_value(value: Any, rank: int, model: Model, tensor: Tensor) -> A
             known = {handle(x) for x in (*indices, tensor.node, *_sizes(model).values())}
             for stranger in (x for x in st.found_in(value, tirx.Var) if handle(x) not in known):
                 raise LayoutError(
-                    f"a pad value may use its indices, sizes and `{tensor.name}`, but not `{stranger.name}`"
+                    f"a pad value may use indices, sizes and its buffer, but not `{stranger.name}`"
                 )
             sizes = _sizes(model)
             return {

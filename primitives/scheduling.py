@@ -24,7 +24,7 @@ def transform_layout(
 ) -> None:
     """Lay a buffer out by any `IndexMap`.
 
-    The pad value is None (the padding is never touched), a constant, `layoutir.undef`, or a function
+    The pad value is None (never touched), a constant, `layoutir.undef`, or a function
     of the new indices. Producers write it, and an input is assumed to hold it.
     """
     chosen = choose_buffer(sch, block, buffer)
@@ -148,12 +148,12 @@ def choose_pad_value(sch: Any, block: Any, buffer: Any) -> Any:
 
 
 def cancel_layout_stages(sch: Any) -> None:
-    """Replace each run of stages that only move data by one stage in its minimal form, or by none."""
+    """Replace each run of stages that only move data by one minimal stage, or by none."""
     take(sch, only_function(sch), "cancel_layout_stages")
 
 
 def hoist_layout_stages(sch: Any, source: str | None = None, target: str | None = None) -> Stages:
-    """Split a schedule's function, or a `PrimFunc`, into leading `Chain`, compute and trailing `Chain`.
+    """Split a schedule or a `PrimFunc` into leading `Chain`, compute and trailing `Chain`.
 
     `source` and `target` name the input and the output to work on; by default, the first of each
     that has such stages. The schedule is not changed.

@@ -27,7 +27,8 @@ from layoutir.tir import nests
 from layoutir.tir import statements as st
 from layoutir.tir.effects import Effect, Load, Loop, Model, Nest, Path, Tensor
 from layoutir.tir.expressions import constant_to_tvm
-from layoutir.tir.lifting import check_movement, lift_effects
+from layoutir.tir.lift_checks import check_movement
+from layoutir.tir.lifting import lift_effects
 from layoutir.tir.nests import Writer
 from layoutir.tir.reading import read_function
 from layoutir.tir.values import Contents
@@ -43,7 +44,7 @@ class Stages(NamedTuple):
 
 @dataclass(frozen=True)
 class _Run:
-    """Top-level statements that move `source` to `target`, through temporaries that are theirs alone."""
+    """Top-level statements that move `source` to `target`, through temporaries of their own."""
 
     source: Tensor
     target: Tensor
@@ -187,6 +188,7 @@ def _shortened(model: Model, run: _Run) -> Any:
 
 
 def hoist(model: Model, source: str | None, target: str | None) -> Stages:
+    whole = model.function
     outputs = [tensor for tensor in model.params if model.stores_to(tensor)]
     inputs = [tensor for tensor in model.params if tensor not in outputs]
     runs = [run for run in _Finder(model).runs() if _leads(model, run)]
@@ -201,7 +203,7 @@ def hoist(model: Model, source: str | None, target: str | None) -> Stages:
     if run := next((run for run in runs if run.target == last), None):
         function = _without(model, dict.fromkeys(run.statements), {run.source, *run.inner})
         trailing, function = run.chain, _exposed(function, last, run.source)
-    return Stages(leading, nests.with_true_regions(function, model.function), trailing)
+    return Stages(leading, nests.with_true_regions(function, whole), trailing)
 
 
 def _chosen(options: list[Tensor], name: str | None, role: str, preferred: list[Tensor]) -> Tensor:
@@ -233,13 +235,7 @@ def _trails(model: Model, run: _Run) -> bool:
 
 def _exposed(function: Any, param: Tensor, temporary: Tensor) -> Any:
     """The temporary takes the parameter's place."""
-    old = temporary.node
-    new = tirx.decl_buffer(
-        list(old.shape),
-        temporary.dtype,
-        temporary.name,
-        data_alignment=int(param.node.data_alignment),
-    )
+    new = nests.reshaped(param.node, temporary.node.shape, temporary.name)
     params = [new if p.same_as(param.node) else p for p in function.params]
     return nests.with_params(_renamed(function, temporary, new), params)
 

@@ -1,4 +1,4 @@
-"""Every edit of a schedule is a named step with plain data as arguments, so that it can be redone."""
+"""Every edit is a named step with plain data as arguments, so that it can be redone."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from layoutir.tir import statements as st
 from layoutir.tir.effects import Model
 from layoutir.tir.nests import with_true_regions
 from layoutir.tir.reading import read_function
+from layoutir.tir.shielding import shielded
 
 _EDITS: dict[str, Callable[..., Any]] = {
     "transform_layout": buffers.transform,
@@ -41,9 +42,10 @@ def _redo(schedule: Any, step: dict[str, Any]) -> None:
     model = model_of(schedule, step["function"])
     try:
         edited = _EDITS[step["step"]](model, **step["arguments"])
+        result = with_true_regions(shielded(edited), model.function)
+        schedules.install(schedule, step["function"], result)
     except (RefusedError, UndecidedError) as error:
         raise RefusedError(f"{step['step']} is refused: {error}") from None
-    schedules.install(schedule, step["function"], with_true_regions(edited, model.function))
 
 
 def take(schedule: Any, function: str, name: str, **arguments: Any) -> None:

@@ -157,7 +157,7 @@ def _dropped_value(op: Op, before: Sequence[Step], given: Expr) -> Constant | No
 
 
 def known_cells(steps: Sequence[Step], shape: Shape, given: Expr) -> dict[Constant, Expr]:
-    """Where the result of `steps`, which has `shape`, holds each value that is filled or assumed."""
+    """Where the result of `steps`, of `shape`, holds each value that is filled or assumed."""
     known: dict[Constant, Expr] = {}
     for position, step in [(-1, None), *enumerate(steps)]:
         if isinstance(step, Op):

@@ -13,12 +13,19 @@ import layoutir as lir
 from layoutir.cli.main import main
 
 ROOT = Path(__file__).parent.parent
+
+
+def blocks_of(page):
+    blocks = re.findall(r"```(python|lir)\n(.*?)```", page.read_text(), re.S)
+    if "on this page is one script" in page.read_text():
+        return [("python", "\n\n".join(code for _, code in blocks))]
+    return blocks
+
+
 BLOCKS = [
     pytest.param(language, code, id=f"{page.name}-{number}")
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    for number, (language, code) in enumerate(
-        re.findall(r"```(python|lir)\n(.*?)```", page.read_text(), re.S)
-    )
+    for number, (language, code) in enumerate(blocks_of(page))
 ]
 
 

@@ -51,8 +51,8 @@ def test_the_central_case():
 
 
 def lifts_back(rng, chain):
-    """False for a chain that `lower` does not keep whole, or whose promises are broken."""
-    if "undef" in repr(chain) or "complex" in chain.dtype:
+    """False for a chain that `lower` does not take, or whose promises are broken."""
+    if "complex" in chain.dtype:
         return False
     try:
         lir.minimize(chain)
@@ -217,6 +217,16 @@ def script(body, a="(8,)", b="(8,)"):
 def test_refusals(function, reason):
     with pytest.raises(lir.LiftError, match=f"block `stage`.*{re.escape(reason)}"):
         lir.prove_identity(function)
+
+
+@pytest.mark.parametrize(
+    "digits", ["(i + 5) % 8 // 4, (i + 5) % 8 % 4", "((i + 1) // 2 + 2) % 4, i % 2"]
+)
+def test_indices_that_tvm_would_flatten_wrongly(digits):
+    pack = Chain((8,)).transform_layout(f"lambda i: [{digits}]")
+    for chain in (pack, pack.inverse()):
+        assert lir.prove_equivalent(lir.lower(chain), chain)
+        check_against_tvm(lir.lower(chain))
 
 
 def test_reindex_and_fill():

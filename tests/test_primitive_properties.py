@@ -74,8 +74,8 @@ def random_step(rng, bench):
         assert bench.text == before
         return "refused"
     except tvm.error.InternalError as error:
-        # TVM's own split can leave a cached flag too cautious, which its debug checks then report.
-        assert name == "split" and "expected=1, actual=0" in str(error), error
+        # TVM's own split can leave a cached flag stale, which its debug checks then report.
+        assert name == "split" and "Wrong region_cover" in str(error), error
         return "stale"
     return name if bench.text != before else "unchanged"
 
@@ -85,7 +85,8 @@ def check_random_schedule(rng):
     taken = [random_step(rng, bench)]
     while len(taken) < 10 and taken[-1] != "stale":
         taken.append(random_step(rng, bench))
-    bench.check(rng.randrange(100))
+    if taken[-1] != "stale":
+        bench.check(rng.randrange(100))
     return taken
 
 

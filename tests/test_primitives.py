@@ -25,6 +25,8 @@ MAPS = [
     "lambda i: [(13 - i) // 4, (13 - i) % 4]",
     "lambda i: [(i + 3) % 14]",
     "lambda i: [2 * i + 1]",
+    "lambda i: [((i + 1) // 2 + 2) % 8, i % 2]",
+    "lambda i: [(i + 5) % 14 // 2, (i + 5) % 14 % 2]",
     "lambda i: [i // 4, i % 4 ^ i // 4]",
     lir.IndexMap("lambda i: [i + 2]").then("lambda i: [i % 3, i // 3]"),
 ]
@@ -247,6 +249,40 @@ def test_sequential_access_to_either_side_of_a_convolution(name):
     bench.check()
 
 
+@T.prim_func(s_tir=True)
+def loops_inside(A: T.Buffer((5, 14), "float32"), B: T.Buffer((5,), "float32")):
+    with T.sblock("B"):
+        for i in range(5):
+            B[i] = 0.0
+            for j in range(14):
+                B[i] = B[i] + A[i, j]
+
+
+def test_loops_inside_a_block():
+    bench = Bench(loops_inside)
+    bench.transform("B", "A", ROWS_BY_FOUR, 0)
+    p.sequential_buffer_access(bench.sch, "B", "A")
+    assert "A[i, ax0, ax1]" in bench.text and bench.has_branch
+    overcompute(bench.sch, "B")
+    assert not bench.has_branch
+    bench.transform("B", "B", "lambda i: [(5 - i) // 2, (5 - i) % 2]", 3)
+    p.sequential_buffer_access(bench.sch, "B", "B")
+    bench.check()
+
+
+def test_a_maximum_with_no_known_start_needs_minus_infinity():
+    @T.prim_func(s_tir=True)
+    def twice(A: T.Buffer((16,), "float32"), B: T.Buffer((1,), "float32")):
+        T.assume(A[15] == -5.0)
+        B[0] = T.max(B[0], A[0])
+        with T.sblock("B"):
+            for i in range(16):
+                if i < 15:
+                    B[0] = T.max(B[0], A[i])
+
+    Bench(twice).refuses("i = 15", overcompute, "B")
+
+
 def test_a_float_reduction_is_reordered_only_on_request():
     bench = Bench(programs.reduction())
     bench.transform("B", "A", "lambda i, j: [i, j % 4, j // 4]", 0)
@@ -374,7 +410,7 @@ def test_replay_of_a_copy_and_tvms_own_replay_fails_loudly():
     copy.split(rows, copy.sample_perfect_tile(rows, 2))
     assert tvm_ffi.structural_equal(p.replay(copy, start).mod, copy.mod)
     assert sch.mod.script() == before and len(start.params[0].shape) == 2
-    with pytest.raises(Exception, match="use layoutir.primitives.replay"):
+    with pytest.raises(Exception, match=r"use layoutir\.primitives\.replay"):
         sch.trace.apply_to_schedule(tvm.s_tir.Schedule(start), False)
 
 

@@ -51,7 +51,7 @@ def _claim(name: str, function: Any, source: str) -> Claim:
 
 
 def load_script(path: str, only: str | None) -> Program:
-    """The function named `only`; else those with a claim; else all, each claimed to be the identity."""
+    """The function named `only`, or those with a claim, or else all of them."""
     functions, source = _functions(path), Path(path).read_text(errors="replace")
     claiming = [name for name, f in functions.items() if f.attrs and _CLAIM in f.attrs]
     chosen = [only] if only else claiming or list(functions)

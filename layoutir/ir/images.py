@@ -36,7 +36,7 @@ class Image:
 def image(
     index: tuple[Expr, ...], guard: Expr, loops: Domain, cells: Domain, outer: int = 0
 ) -> Image:
-    """The `cells` that `index` takes where `guard` holds, while the `outer` first loops stand still.
+    """The `cells` that `index` takes where `guard` holds, with the `outer` first loops fixed.
 
     A loop that neither of the two names counts as one iteration. May raise `UndecidedError`.
     """

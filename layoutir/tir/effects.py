@@ -109,7 +109,7 @@ def loads(term: Term, eagerly: bool = False) -> list[tuple[Load, Expr]]:
 
 @dataclass(frozen=True)
 class Loop:
-    """`var` counts from 0. A range that depends on outer loops is bounded here, and guarded inside."""
+    """`var` counts from 0. A range that depends on outer loops gets a bound and a guard."""
 
     var: Expr
     extent: IntLike

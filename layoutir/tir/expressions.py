@@ -16,6 +16,7 @@ from layoutir.errors import LayoutError
 from layoutir.ir.values import Constant, Value
 
 # The constructors, unlike Python's operators on nodes, fold nothing.
+UNDEFINED_ZERO = "layoutir_undef"
 NODES: dict[str, Callable[[Any, Any], Any]] = {
     "+": tirx.Add,
     "-": tirx.Sub,
@@ -107,9 +108,10 @@ def from_tvm(node: Any, indices: Sequence[tuple[Any, Expr]] = ()) -> Expr:
 
 
 def constant_to_tvm(value: Value, dtype: str) -> Any:
-    """Undefined cells get 0: TVM's own `undef` makes it drop the whole store."""
+    """Undefined cells get a named 0, since TVM's own `undef` makes it drop the whole store."""
     if not isinstance(value, Constant):
-        return tirx.const(0, dtype)
+        name = tirx.Var(UNDEFINED_ZERO, dtype)
+        return tirx.Let(name, tirx.const(0, dtype), name)
     number = value.to_array().item()
     if isinstance(number, float) and (math.isnan(number) or (number == 0 and value.bits)):
         # TVM compares floats by value, and would merge -0.0 with 0.0 or lose a NaN's payload.

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any, NoReturn
+from typing import Any
 
 from tvm import IRModule, s_tir, tirx
 
@@ -14,7 +13,6 @@ from layoutir.arith import expr as ex
 from layoutir.arith.conditions import assume, normal_test, simplify_condition
 from layoutir.arith.domain import Domain
 from layoutir.arith.expr import FALSE, TRUE, Expr
-from layoutir.arith.projection import exists
 from layoutir.arith.search import find
 from layoutir.arith.sizes import Shape
 from layoutir.errors import LayoutError, LiftError, UndecidedError
@@ -29,8 +27,14 @@ from layoutir.simplify.exact import simplest_access
 from layoutir.simplify.recognition import Stage, plain_ops, with_known_promises
 from layoutir.tir import effects as fx
 from layoutir.tir.effects import Apply, Choice, Effect, Index, Load, Model, Tensor, Term
+from layoutir.tir.lift_checks import (
+    check_movement,
+    check_order,
+    refuse,
+    rule_out,
+    sizes_in_bounds,
+)
 from layoutir.tir.reading import read_function
-from layoutir.tir.values import stored_earlier
 
 # What some cells hold: a value, or a cell of the result of a chain.
 Source = tuple[Chain, Index]
@@ -73,22 +77,6 @@ def lift_function(value: Any) -> Chain:
     return lift_effects(model, by_blocks, model.effects, inputs[0], outputs[0])
 
 
-def _refuse(effect: Effect, reason: str) -> NoReturn:
-    raise LiftError(f"cannot lift {effect.place}: {reason}")
-
-
-def check_movement(effect: Effect) -> None:
-    if effect.kind != "store":
-        return
-    for term, _ in (*fx.parts(effect.value), (effect.target, TRUE)):
-        if isinstance(term, Apply):
-            _refuse(effect, f"it computes a value, with `{term.op.partition('@')[0]}`")
-        if isinstance(term, Load) and term.index is None:
-            _refuse(effect, f"an index into `{term.tensor.name}` depends on data")
-    if not effect.is_exact:
-        _refuse(effect, "whether it stores depends on data")
-
-
 def lift_effects(
     model: Model,
     by_blocks: Model,
@@ -100,20 +88,20 @@ def lift_effects(
     """What these effects leave in `target`, given what is `known` of `source`."""
     effects = [e for e in effects if e.target is not None]
     stores = [effect for effect in effects if effect.kind == "store"]
-    given = ex.all_of([model.given, *(_stays_in_bounds(effect) for effect in stores)])
+    given = ex.all_of([model.given, *(sizes_in_bounds(effect) for effect in stores)])
     effects = [replace(effect, given=given) for effect in effects]
-    _check_order([effect for effect in effects if effect.kind != "unneeded"], model)
+    check_order([effect for effect in effects if effect.kind != "unneeded"], model)
     start = Chain(source.shape, dtype_name(source.dtype)).restricted_to(given).extended(known)
     lifter = _Lifter(start, source, given)
     for effect in effects:
         try:
             lifter.run(_on_block_variables(effect, model, by_blocks))
         except UndecidedError as error:
-            _refuse(effect, str(error))
+            refuse(effect, str(error))
     unwritten = find(ex.negate(lifter.content(target).written), cells_of(target.shape, given))
     if not unwritten.is_empty:
         cell = unwritten.point and [unwritten.point[axis] for axis in model.cells(target).axes]
-        _refuse(
+        refuse(
             [effect for effect in stores if effect.stores_to(target)][-1],
             f"`{target.name}{cell or ''}` may never be written; store a value there, or T.undef",
         )
@@ -122,72 +110,6 @@ def lift_effects(
     return with_known_promises(
         start.extended(stated).extended(chain.steps[len(known) :]) if stated else chain
     )
-
-
-def _never(effect: Effect, condition: Expr, domain: Domain, fault: str) -> None:
-    outcome = find(condition, domain)
-    if not outcome.is_empty:
-        where = fx.witness(outcome.point) if outcome.point is not None else "or so it may be"
-        _refuse(effect, f"{fault}, {where}")
-
-
-def _stays_in_bounds(effect: Effect) -> Expr:
-    """The sizes at which it does. An error if there are none."""
-    needed = TRUE
-    for cell, when, writes in effect.accesses():
-        outside = ex.all_of([effect.guard, when, ex.negate(cell.tensor.holds(cell.index or ()))])
-        if find(outside, effect.domain).is_empty:
-            continue
-        sizes = Domain(given=effect.given)
-        try:
-            safe = ex.negate(exists(outside, sizes, replace(effect.domain, given=TRUE)))
-        except UndecidedError:
-            safe = FALSE
-        if find(safe, sizes).point is None:
-            fault = f"it {'writes' if writes else 'reads'} outside `{cell.tensor.name}`"
-            _never(effect, outside, effect.domain, fault)
-        needed = ex.all_of([needed, simplify_condition(sizes.scope(), safe)])
-    return needed
-
-
-def _check_order(effects: Sequence[Effect], model: Model) -> None:
-    """Statements that share loops must give what they would if each ran to its end in turn."""
-    for first, second in itertools.combinations_with_replacement(effects, 2):
-        if not first.shared(second) or _recomputes(first, second, model):
-            continue
-        twin = second.twin(0)
-        if first is second:
-            assert twin.target is not None
-            reads = (ex.all_of([when, fx.same_cell(x, twin.target)]) for x, when in first.reads())
-            meet = (
-                ex.all_of([first.guard, twin.guard, ex.any_of(reads)])
-                if first.kind == "store"
-                else FALSE
-            )
-            fault = ex.all_of([meet, fx.runs_before(twin, first)])
-        else:
-            fault = ex.all_of([fx.conflict(first, twin), fx.runs_before(twin, first)])
-        _never(second, fault, fx.both(first, twin), "its result depends on the order of its loops")
-
-
-def _recomputes(producer: Effect, consumer: Effect, model: Model) -> bool:
-    """Whether each iteration stores all that it reads, as after `compute_at` with overlapping tiles."""
-    if producer is consumer or producer.target is None or consumer.target is None:
-        return False
-    tensor, result = producer.target.tensor, consumer.target.tensor
-    feeds_back = any(load.tensor in (tensor, result) for load, _ in producer.reads())
-    if (
-        feeds_back
-        or [e.path for e in model.stores_to(tensor)] != [producer.path]
-        or result == tensor
-    ):
-        return False
-    missed = (
-        ex.all_of([consumer.guard, when, ex.negate(stored_earlier(producer, consumer, load))])
-        for load, when in consumer.reads()
-        if load.tensor == tensor
-    )
-    return find(ex.any_of(missed), consumer.domain).is_empty
 
 
 def _formulas(effect: Effect) -> Iterator[Expr]:
@@ -250,14 +172,14 @@ class _Lifter:
             return
         assert index is not None
         if tensor.dtype != self._source.dtype:
-            _refuse(
+            refuse(
                 effect,
-                f"`{tensor.name}` is {tensor.dtype}, but `{self._source.name}` is {self._source.dtype}",
+                f"`{tensor.name}` is {tensor.dtype}, but the input is {self._source.dtype}",
             )
         for load, when in effect.reads() if effect.kind == "store" else ():
             stored = ex.substitute(self.content(load.tensor).written, at(load.index or ()))
             fresh = ex.all_of([effect.guard, when, ex.negate(stored)])
-            _never(
+            rule_out(
                 effect,
                 fresh,
                 effect.domain,
@@ -291,7 +213,7 @@ class _Lifter:
         idle = set(effect.domain.axes) - set(ex.variables(effect.guard, *index))
         repeats = [axis for axis, n in effect.domain.items() if axis in idle and n != 1]
         if found.iteration is None or set(repeats) & set(ex.variables(*_formulas(effect))):
-            _refuse(effect, f"it may store different values in one cell of `{name}`")
+            refuse(effect, f"it may store different values in one cell of `{name}`")
         table = dict(zip(effect.domain.axes, found.iteration, strict=True))
         where = ex.all_of([found.cells, ex.substitute(when, table)])
         if isinstance(leaf, Load):

@@ -16,14 +16,15 @@ from layoutir.arith import expr as ex
 from layoutir.arith.conditions import assume, normal_test, simplify_condition
 from layoutir.arith.domain import Domain
 from layoutir.arith.expr import TRUE, Expr, IntLike
+from layoutir.arith.normal import Scope
 from layoutir.arith.sizes import Shape
 from layoutir.ir.access import Access, Read, axes
-from layoutir.ir.values import numpy_dtype
+from layoutir.ir.values import numpy_dtype, undef
 from layoutir.tir import statements as st
 from layoutir.tir.effects import Model, Path
 from layoutir.tir.expressions import all_to_tvm, constant_to_tvm
 from layoutir.tir.statements import dtype_of, handle
-from layoutir.tir.terms import NotAnIndex, TermReader, identifier
+from layoutir.tir.terms import NotAnIndex, identifier, index_reader
 
 SPATIAL, REDUCING, OPAQUE = tirx.IterVar.DataPar, tirx.IterVar.CommReduce, tirx.IterVar.Opaque
 # A block's annotation: it only states a fact, so it declares no region and binds no schedule.
@@ -86,7 +87,11 @@ def nest(
     inside, init = write.knowing(cells.axes, own), fields.pop("init", None)
     block = s_tir.SBlock(iter_vars, [], [], name, body(inside), init and init(inside), **fields)
     statement = guarded(s_tir.SBlockRealize(counters, True, block), inside, cells, where)
-    for counter, extent in reversed(list(zip(counters, cells.extents, strict=True))):
+    return loops_around(statement, counters, cells.extents, write)
+
+
+def loops_around(statement: Any, counters: Sequence[Any], extents: Shape, write: Writer) -> Any:
+    for counter, extent in reversed(list(zip(counters, extents, strict=True))):
         statement = tirx.For(counter, write(0), write(extent), tirx.ForKind.SERIAL, statement)
     return statement
 
@@ -143,12 +148,16 @@ def assuming_nest(
     return nest(name, write, cells, body, annotations={NOTE: 1})
 
 
-def moved_value(access: Access, load: Callable[[Any], Any], dtype: str, write: Writer) -> Any:
+def moved_value(
+    access: Access, load: Callable[[Any], Any], dtype: str, write: Writer, undefined: Any = None
+) -> Any:
     """What an Access gives at the cell `axes`, as a TIR expression."""
     value = None
     for case in reversed(access.cases):
         if isinstance(case.result, Read):
             result = load(write.each(case.result.index))
+        elif case.result is undef and undefined is not None:
+            result = undefined
         else:
             result = constant_to_tvm(case.result, dtype)
         value = result if value is None else tirx.if_then_else(write(case.guard), result, value)
@@ -181,7 +190,7 @@ def tidied(node: Any, write: Writer, cells: Domain, guard: Expr) -> Any:
     known = [
         (name, x) for name, x in write.variables.items() if name.op == "size" or name in cells.axes
     ]
-    reader = TermReader({handle(x): [(TRUE, name)] for name, x in known}, _no_tensor, _no_tensor)
+    reader = index_reader({handle(x): [(TRUE, name)] for name, x in known})
     scope = cells.scope()
     assume(scope, normal_test(scope, guard))
 
@@ -203,8 +212,17 @@ def tidied(node: Any, write: Writer, cells: Domain, guard: Expr) -> Any:
     )
 
 
-def _no_tensor(node: Any) -> Any:
-    raise NotAnIndex
+def folded(index: Any) -> Any:
+    """An index with its constants collected, whatever its variables hold."""
+    nodes = {handle(x): x for x in st.found_in(index, tirx.Var)}
+    names = {key: ex.index_var(f"v{k}") for k, key in enumerate(nodes)}
+    try:
+        formula = index_reader({key: [(TRUE, x)] for key, x in names.items()}).integer(index)
+    except NotAnIndex:
+        return index
+    return Writer({names[key]: x for key, x in nodes.items()}, dtype_of(index))(
+        Scope().simplify(formula)
+    )
 
 
 def with_true_regions(function: Any, before: Any) -> Any:
@@ -265,10 +283,10 @@ def with_buffer_moved(
     )
 
 
-def reshaped(buffer: Any, shape: Sequence[Any]) -> Any:
+def reshaped(buffer: Any, shape: Sequence[Any], name: str | None = None) -> Any:
     options = {"scope": buffer.scope(), "data_alignment": int(buffer.data_alignment)}
     options |= {"layout": None} if buffer.ty.layout is None else {}
-    return tirx.decl_buffer(list(shape), str(buffer.dtype), str(buffer.name), **options)
+    return tirx.decl_buffer(list(shape), str(buffer.dtype), name or str(buffer.name), **options)
 
 
 def with_params(function: Any, params: Sequence[Any]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -58,7 +59,7 @@ class _Context:
 
 
 def read_function(function: Any, scalars_are_sizes: bool = False, by_blocks: bool = False) -> Model:
-    """Integer parameters that bound no buffer and no loop count as data, unless `scalars_are_sizes`.
+    """Integer parameters that bound no buffer or loop count as data, unless `scalars_are_sizes`.
 
     With `by_blocks`, a block's own variables stand in for the loops and guards around it.
     """
@@ -123,7 +124,7 @@ class _Reader:
         except NotAnIndex:
             return None
 
-    def _named(self, text: str, node: Any, kind: Any) -> Expr:
+    def _named(self, text: str, node: Any, kind: Callable[[str], Expr]) -> Expr:
         """Two of TVM's variables may share a name, and must not be taken for one."""
         if kind is ex.index_var:
             variable = ex.index_var(f"{text}#{len(self._variables)}")

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from tvm import s_tir, tirx
+from tvm.error import InternalError
 from tvm.s_tir.schedule import Instruction, InstructionKind, LoopRV, SBlockRV
 
-from layoutir.errors import LayoutError
+from layoutir.errors import LayoutError, RefusedError
 from layoutir.tir import statements as st
 from layoutir.tir.effects import Path
 from layoutir.tir.statements import handle
@@ -103,7 +104,10 @@ def _replace_root(schedule: Any, name: str, root: Any) -> None:
 def install(schedule: Any, name: str, function: Any) -> None:
     """Make `function` the schedule's function of that name."""
     # If TVM objects to the function, it does so here, before the schedule is touched.
-    s_tir.Schedule(function)
+    try:
+        s_tir.Schedule(function)
+    except InternalError as error:
+        raise RefusedError(f"TVM would not accept the result: {error}") from None
     root, zero = function.body, tirx.IntImm("int32", 0)
     # TVM caches facts about each block, and offers no way to refresh them. `blockize` does so as a
     # side effect, so it is run on an empty block, which is then taken out again.

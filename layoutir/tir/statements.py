@@ -34,7 +34,7 @@ _LOOP_FIELDS = (
 )
 # A block's children.
 INIT, BODY = 0, 1
-LOAD = tvm.ir.TensorLoad
+LOAD, BLOCK = tvm.ir.TensorLoad, s_tir.SBlock
 
 
 def handle(node: Any) -> int:

@@ -16,7 +16,7 @@ from layoutir.arith.expr import FALSE, TRUE, Expr
 from layoutir.errors import LayoutError
 from layoutir.ir.values import Constant, dtype_name, numpy_dtype, to_value, undef
 from layoutir.tir.effects import Apply, Choice, Load, Tensor, Term
-from layoutir.tir.expressions import NODES
+from layoutir.tir.expressions import NODES, UNDEFINED_ZERO
 from layoutir.tir.statements import called, choice_parts, dtype_of, handle
 
 # An integer, as the value that it has under each of some conditions that exclude one another.
@@ -165,6 +165,8 @@ class TermReader:
             if tirx.is_buffer_var(node):
                 self._escape(node)
             return Apply(f"{node.name}@{handle(node)}", dtype)
+        if isinstance(node, tirx.Let) and node.var.name == UNDEFINED_ZERO:
+            return undef
         if isinstance(node, tirx.Let):
             return self.binding({handle(node.var): self.meaning(node.value)}).term(node.body)
         if isinstance(node, tirx.Cast) and dtype_of(node.value) == dtype:
@@ -223,6 +225,15 @@ class TermReader:
                             load,
                             Constant(load.tensor.dtype, value.data),
                         )
+
+
+def index_reader(names: Names) -> TermReader:
+    """A reader for integers and conditions, which never meets a buffer."""
+
+    def refuse(_: Any) -> Any:
+        raise NotAnIndex
+
+    return TermReader(names, refuse, refuse)
 
 
 def constant_of(node: Any) -> Constant | None:

@@ -167,10 +167,10 @@ class Contents:
             where for value, where in self.constants(term, here).items() if test(value)
         )
 
-    def written(self, load: Load, here: Nest) -> Expr:
-        """Where the function has itself stored to the cell by now."""
+    def written(self, load: Load, here: Nest, stores: Iterable[Effect] | None = None) -> Expr:
+        """Where one of `stores`, by default any, has reached the cell by now."""
         found = []
-        for store in self.model.stores_to(load.tensor):
+        for store in self.model.stores_to(load.tensor) if stores is None else stores:
             if store.path < here.path and store.target and store.target.index is not None:
                 found.append(stored_earlier(store, here, load))
                 # An initialisation runs in the first iteration of the loops that it ignores.
