@@ -120,6 +120,22 @@ def plain_ops(stage: Stage, dtype: str) -> list[Op]:
     return _by_formulas(stage)
 
 
+def _with_safe_divisors(formula: Expr, given: Expr) -> Expr:
+    """An op is invalid at sizes where it divides by 0, even if it then has no cells."""
+    scope = cells_of((), given).scope()
+
+    def visit(node: Expr, args: list[Expr]) -> Expr:
+        if (
+            node.op in ex.DIVISIONS
+            and node.args[1].op != "const"
+            and scope.bounds(scope.form(args[1]))[0] == 0
+        ):
+            args = [args[0], ex.maximum(args[1], 1)]
+        return ex.rebuild(node, args)
+
+    return ex.fold([formula], visit)[0]
+
+
 def _by_formulas(stage: Stage) -> list[Op]:
     found: list[Op] = []
     shape, rank = stage.input_shape, len(stage.input_shape)
@@ -129,9 +145,13 @@ def _by_formulas(stage: Stage) -> list[Op]:
     if (shape, stage.index) != (stage.shape, axes(rank)):
         taken = [size.leaf for size in ex.variables(*stage.index, kind="size")]
         names = axis_names(len(stage.shape), taken)
-        mapping = IndexMap.from_exprs(names, ex.substitute_all(stage.index, at(names)))
+        index = [_with_safe_divisors(x, stage.given) for x in stage.index]
+        mapping = IndexMap.from_exprs(names, ex.substitute_all(index, at(names)))
         found.append(ops.Reindex(shape, mapping, stage.shape))
-    return found + [ops.Fill(stage.shape, *fill) for fill in reversed(stage.fills)]
+    return found + [
+        ops.Fill(stage.shape, _with_safe_divisors(where, stage.given), value)
+        for where, value in reversed(stage.fills)
+    ]
 
 
 def with_known_promises(chain: Chain) -> Chain:

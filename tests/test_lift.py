@@ -229,6 +229,11 @@ def test_indices_that_tvm_would_flatten_wrongly(digits):
         check_against_tvm(lir.lower(chain))
 
 
+def test_a_divisor_that_is_zero_only_when_the_output_is_empty():
+    chain = Chain(("n",))[:"n - 1"].transform_layout("lambda a: [a % 2, a // 2]", 1).reshape(-1)
+    assert lir.prove_equivalent(lir.lower(chain), chain)
+
+
 def test_reindex_and_fill():
     x = np.arange(12, dtype="float32").reshape(3, 4)
     chain = (

@@ -223,6 +223,21 @@ def test_extra_work_must_not_trap_and_some_consumers_have_no_pad_value():
     bench.refuses("change places", p.sequential_buffer_access, "last", "tmp")
 
 
+def test_extra_stores_must_not_race():
+    @T.prim_func(s_tir=True)
+    def overlapping(A: T.Buffer((4, 4), "int32"), B: T.Buffer((13,), "int32")):
+        for i in range(4):
+            T.assume(A[i, 3] == 0)
+        for i in T.parallel(4):
+            for j in range(4):
+                with T.sblock("B"):
+                    u, v = T.axis.remap("SS", [i, j])
+                    if v < 3:
+                        B[3 * u + v] = B[3 * u + v] + A[u, v]
+
+    Bench(overlapping).refuses("would race on `B`", overcompute, "B")
+
+
 def test_padding_that_is_overwritten_is_not_trusted():
     @T.prim_func(s_tir=True)
     def spoilt(A: T.Buffer((16,), "int32"), B: T.Buffer((1,), "int32")):
