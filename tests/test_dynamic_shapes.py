@@ -119,6 +119,12 @@ def test_boxes_that_vanish_at_small_sizes():
         assert check_random_chain(rng) > 0
 
 
+def test_valid_sizes_that_a_symbolic_requirement_leaves_out():
+    kernel = lir.compile(Chain(("n", "m")).transform_layout("lambda i, j: [i * k + j]", 7))
+    x = np.arange(5, dtype="float32").reshape(1, 5)
+    assert kernel(x, sizes={"k": 2}).tolist() == [0, 1, 2, 3, 4]
+
+
 def test_broadcast_and_overlapping_inputs():
     kernel, row = lir.compile(Chain(("n", "m")).transpose()), np.arange(50, dtype="float32")
     for x in (np.broadcast_to(row, (9, 50)), np.lib.stride_tricks.sliding_window_view(row, 8)):

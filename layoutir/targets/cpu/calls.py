@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from layoutir.arith import expr as ex
-from layoutir.arith.evaluate import Evaluator
+from layoutir.arith.evaluate import Evaluator, evaluate
 from layoutir.arith.expr import Expr
 from layoutir.arith.sizes import constant_shape, row_major_strides
 from layoutir.caching import remember
@@ -118,6 +118,9 @@ class Dispatcher:
     ) -> tuple[Variant, bool, bool]:
         """(variant, whether by its general route, whether only for now). Gaps join `values`."""
         chain = self._chain.with_sizes({size: 0 for size, n in values.items() if n == 0})
+        if not evaluate(chain.requirement, values):
+            # A symbolic map may require more than need be, and its Plan says nothing of such sizes.
+            chain = chain.with_sizes(values)
         itemsize, paged = self._itemsize, self._paged
         if not chain.sizes:
             return Variant(chain, x[1], y[1], paged=paged), False, False

@@ -41,6 +41,8 @@ _DIRECT_STRIP = BlockGoals(write_run=512, read_run=1, least=0, most=96 << 10, ev
 _STAGED_STRIP = BlockGoals(write_run=1024, read_run=1, least=4 << 10, most=96 << 10, even=False)
 _PAGED = BlockGoals(write_run=16 << 10, read_run=16 << 10, least=256 << 10, most=64 << 20)
 _SHORTEST_ROW, _LONGEST_ROW = 128, 4 << 10
+# A larger cache is shared by so many cores that a call cannot count on more of it.
+_MOST_CACHE = 64 << 20
 _TASK_BYTES = 256 << 10
 _THREAD_BYTES = 1 << 20
 # Its square must fit in a word.
@@ -104,7 +106,7 @@ class Schedule:
 def make_schedule(plan: Plan, machine: Machine, paged: bool = False) -> Schedule:
     """If `paged`, the arrays are files that may not fit in memory, so blocks span whole pages."""
     total = plan.output_bytes
-    large = FALSE if paged else ex.compare(">", 2 * total, machine.cache_bytes)
+    large = FALSE if paged else ex.compare(">", 2 * total, min(machine.cache_bytes, _MOST_CACHE))
     boxes = tuple(_reachable(_Router(plan, machine, paged).routes(b, large)) for b in plan.boxes)
     streams = any(route.stores is not Stores.CACHED for routes in boxes for route in routes)
     shares = _shares(total, _TASK_BYTES), _shares(total, _THREAD_BYTES)
