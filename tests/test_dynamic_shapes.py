@@ -113,7 +113,7 @@ def test_filters_with_a_symbolic_window():
 
 
 def test_boxes_that_vanish_at_small_sizes():
-    for seed in (46, 600670, 600719):
+    for seed in (46, 600670, 600719, 700588):
         rng = random.Random(seed)
         rng.choice(range(4))
         assert check_random_chain(rng) > 0

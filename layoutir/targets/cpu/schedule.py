@@ -184,7 +184,8 @@ class _Router:
                 # A division by 0: the box does not exist at these sizes.
                 continue
             when = ex.all_equal(sizes, [side] * len(sizes))
-            if is_large == TRUE and fixed.axes and fixed.cells != 0:
+            exists = ex.all_of([fixed.when, *(ex.ge(axis.extent, 1) for axis in fixed.axes)])
+            if is_large == TRUE and fixed.axes and exists != FALSE:
                 yield self._direct(fixed, vectors, when) or self._staged(
                     fixed, choose_tile(fixed, self.plan.itemsize, vectors), when
                 )
