@@ -43,7 +43,7 @@ def rule_out(effect: Effect, condition: Expr, domain: Domain, fault: str) -> Non
 
 
 def sizes_in_bounds(effect: Effect) -> Expr:
-    """The sizes at which it does. An error if there are none."""
+    """The sizes at which every access is in bounds. An error if there are none."""
     needed = TRUE
     for cell, when, writes in effect.accesses():
         outside = ex.all_of([effect.guard, when, ex.negate(cell.tensor.holds(cell.index or ()))])

@@ -18,7 +18,7 @@ from layoutir.tir.expressions import UNDEFINED_ZERO, all_to_tvm, constant_to_tvm
 from layoutir.tir.nests import Writer, moved_value
 from layoutir.tir.reading import REQUIRES
 from layoutir.tir.shielding import shielded
-from layoutir.tir.statements import called
+from layoutir.tir.statements import called, swapped
 
 _MAX_NODES = 100_000
 
@@ -61,6 +61,4 @@ def _element_aligned(function: Any, dtype: str) -> Any:
         for old in function.params
         if tirx.is_buffer_var(old)
     ]
-    return tvm_ffi.structural_map(
-        function, (tirx.Var, lambda v: next((new for old, new in buffers if old.same_as(v)), v))
-    )
+    return swapped(function, buffers)

@@ -24,7 +24,7 @@ from layoutir.tir import statements as st
 from layoutir.tir.effects import Model, Path
 from layoutir.tir.expressions import all_to_tvm, constant_to_tvm
 from layoutir.tir.statements import dtype_of, handle
-from layoutir.tir.terms import NotAnIndex, identifier, index_reader
+from layoutir.tir.terms import NotAnIndex, identifier, index_reader, read_indices
 
 SPATIAL, REDUCING, OPAQUE = tirx.IterVar.DataPar, tirx.IterVar.CommReduce, tirx.IterVar.Opaque
 # A block's annotation: it only states a fact, so it declares no region and binds no schedule.
@@ -214,15 +214,11 @@ def tidied(node: Any, write: Writer, cells: Domain, guard: Expr) -> Any:
 
 def folded(index: Any) -> Any:
     """An index with its constants collected, whatever its variables hold."""
-    nodes = {handle(x): x for x in st.found_in(index, tirx.Var)}
-    names = {key: ex.index_var(f"v{k}") for k, key in enumerate(nodes)}
     try:
-        formula = index_reader({key: [(TRUE, x)] for key, x in names.items()}).integer(index)
+        (formula,), variables = read_indices([index])
     except NotAnIndex:
         return index
-    return Writer({names[key]: x for key, x in nodes.items()}, dtype_of(index))(
-        Scope().simplify(formula)
-    )
+    return Writer(variables, dtype_of(index))(Scope().simplify(formula))
 
 
 def with_true_regions(function: Any, before: Any) -> Any:

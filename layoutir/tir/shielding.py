@@ -14,10 +14,10 @@ import tvm_ffi
 from tvm import tirx
 
 from layoutir.arith import expr as ex
-from layoutir.arith.expr import TRUE, Expr
+from layoutir.arith.expr import Expr
 from layoutir.arith.normal import Scope
 from layoutir.tir import statements as st
-from layoutir.tir.terms import NotAnIndex, index_reader
+from layoutir.tir.terms import NotAnIndex, read_indices
 
 
 def _is_at_risk(index: Sequence[Expr]) -> bool:
@@ -34,12 +34,10 @@ def _is_at_risk(index: Sequence[Expr]) -> bool:
 
 
 def _shielded(indices: Sequence[Any]) -> list[Any] | None:
-    variables = {st.handle(x): x for index in indices for x in st.found_in(index, tirx.Var)}
-    reader = index_reader({key: [(TRUE, ex.index_var(f"v{key}"))] for key in variables})
+    if any(isinstance(x, tirx.BitwiseNot) for x in indices):
+        return None
     try:
-        if any(isinstance(x, tirx.BitwiseNot) for x in indices):
-            return None
-        formulas = [reader.integer(x) for x in indices]
+        formulas = read_indices(indices)[0]
     except NotAnIndex:
         return None
     if not _is_at_risk(formulas):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from layoutir.errors import LayoutError
 from layoutir.ir.values import Constant, dtype_name, numpy_dtype, to_value, undef
 from layoutir.tir.effects import Apply, Choice, Load, Tensor, Term
 from layoutir.tir.expressions import NODES, UNDEFINED_ZERO
-from layoutir.tir.statements import called, choice_parts, dtype_of, handle
+from layoutir.tir.statements import called, choice_parts, dtype_of, found_in, handle
 
 # An integer, as the value that it has under each of some conditions that exclude one another.
 Pieces = list[tuple[Expr, Expr]]
@@ -234,6 +234,14 @@ def index_reader(names: Names) -> TermReader:
         raise NotAnIndex
 
     return TermReader(names, refuse, refuse)
+
+
+def read_indices(indices: Sequence[Any]) -> tuple[list[Expr], dict[Expr, Any]]:
+    """Integers as formulas in whatever variables they name, and TVM's form of each of those."""
+    nodes = {handle(x): x for index in indices for x in found_in(index, tirx.Var)}
+    names = {key: ex.index_var(f"v{k}") for k, key in enumerate(nodes)}
+    reader = index_reader({key: [(TRUE, name)] for key, name in names.items()})
+    return list(map(reader.integer, indices)), {names[key]: x for key, x in nodes.items()}
 
 
 def constant_of(node: Any) -> Constant | None:
