@@ -1,9 +1,14 @@
 """Prove that chains of pad, crop and layout transforms cancel, and run what is left."""
 
+# Inside an elementwise function, NumPy's own functions work on cells.
+from numpy import ceil, clip, floor, maximum, minimum, rint, round, sqrt, trunc, where
+
 from layoutir import layouts
 from layoutir.api import compile, lift, lower, minimize, prove_equivalent, prove_identity, relayout
 from layoutir.arith.tracing import ceildiv
+from layoutir.eager import cast, elementwise, getitem, xla_gather
 from layoutir.errors import (
+    IndexRangeError,
     LayoutError,
     LiftError,
     ParseError,
@@ -14,8 +19,15 @@ from layoutir.errors import (
 )
 from layoutir.ir.chain import Chain
 from layoutir.ir.index_map import IndexMap
+from layoutir.ir.indices import Indices
 from layoutir.ir.values import undef
-from layoutir.simplify import Counterexample, Verdict, fuse_transforms, split_transforms
+from layoutir.simplify import (
+    Counterexample,
+    Verdict,
+    decompose_indexing,
+    fuse_transforms,
+    split_transforms,
+)
 from layoutir.syntax.reader import load, parse
 
 __version__ = "0.1.0"
@@ -24,6 +36,8 @@ __all__ = [
     "Chain",
     "Counterexample",
     "IndexMap",
+    "IndexRangeError",
+    "Indices",
     "LayoutError",
     "LiftError",
     "ParseError",
@@ -32,18 +46,33 @@ __all__ = [
     "RefusedError",
     "UndecidedError",
     "Verdict",
+    "cast",
+    "ceil",
     "ceildiv",
+    "clip",
     "compile",
+    "decompose_indexing",
+    "elementwise",
+    "floor",
     "fuse_transforms",
+    "getitem",
     "layouts",
     "lift",
     "load",
     "lower",
+    "maximum",
     "minimize",
+    "minimum",
     "parse",
     "prove_equivalent",
     "prove_identity",
     "relayout",
+    "rint",
+    "round",
     "split_transforms",
+    "sqrt",
+    "trunc",
     "undef",
+    "where",
+    "xla_gather",
 ]

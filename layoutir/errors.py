@@ -9,6 +9,10 @@ class ParseError(LayoutError):
     """Text that is not a valid expression or `.lir` file."""
 
 
+class IndexRangeError(LayoutError, IndexError):
+    """An index that lies outside its axis."""
+
+
 class PromiseError(LayoutError):
     """Promises or conditions that cannot all hold, so that any proof would be vacuous."""
 

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from layoutir.arith import expr as ex
 from layoutir.arith.evaluate import evaluate
 from layoutir.arith.expr import Expr
 from layoutir.arith.search import Point
+from layoutir.arith.sizes import Shape, constant_shape
 from layoutir.caching import cached_property
 from layoutir.errors import LayoutError, UndecidedError
 from layoutir.ir.access import Cell
+from layoutir.ir.binding import placeholders_of
 from layoutir.ir.chain import Chain
+from layoutir.ir.ops.gathers import is_empty
 from layoutir.ir.values import Value, undef
 from layoutir.simplify.ledger import Ledger, with_promises
 from layoutir.simplify.tracking import trace
 from layoutir.simplify.verdict import Counterexample
+from layoutir.simplify.witnesses import IndexValues
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,8 @@ class Claim:
         a, b = self.left, self.right
         if (len(a.input_shape), len(a.output_shape)) != (len(b.input_shape), len(b.output_shape)):
             return ex.FALSE
-        return ex.all_equal((*a.input_shape, *a.output_shape), (*b.input_shape, *b.output_shape))
+        shapes = ex.all_equal((*a.input_shape, *a.output_shape), (*b.input_shape, *b.output_shape))
+        return ex.all_of([shapes, *_same_ranges(a, b).values()])
 
     def replay(
         self, point: Point, index: Sequence[int] | None, ledgers: Sequence[Ledger] = ()
@@ -64,11 +70,18 @@ class Claim:
             a, b = left.output_shape, right.output_shape
             text = f"shape {b} becomes {a}" if self.is_identity else f"they give shapes {a} and {b}"
             return Counterexample(sizes, None, text)
+        for name, same in _same_ranges(left, right).items():
+            if not same:
+                first, second = (_range_text(c.signature.limits[name]) for c in (left, right))
+                text = f"`{name}` may hold {first} in the first chain, but {second} in the second"
+                return Counterexample(sizes, None, text)
         if index is None or not all(
             0 <= i < n for i, n in zip(index, left.output_shape, strict=True) if isinstance(n, int)
         ):
             return None
-        held = [trace(chain.ops, index, {}) for chain in (left, right)]
+        arrays = _index_values([left, right], point)
+        tables: dict[Expr, Any] = {ex.table_var(name): array for name, array in arrays.items()}
+        held = [trace(chain.ops, index, tables) for chain in (left, right)]
         known = [with_promises(x, ledgers, values) for x in held]
         if known[0] == known[1] or (self.is_identity and known[0] is undef):
             return None
@@ -79,7 +92,37 @@ class Claim:
             if self.is_identity
             else f" in the first chain, but {second} in the second"
         )
-        return Counterexample(sizes, tuple(index), text)
+        if chosen := [cell for array in arrays.values() for cell in array.described()]:
+            text += f", if {', '.join(chosen)}"
+        indices = {name: array.as_array() for name, array in arrays.items()}
+        return Counterexample(sizes, tuple(index), text, indices)
+
+
+def _same_ranges(a: Chain, b: Chain) -> dict[str, Expr]:
+    """For each placeholder that both chains have, the condition that both take the same values."""
+    conditions = {}
+    for array in placeholders_of([*a.ops, *b.ops]):
+        left, right = (chain.signature.limits.get(array.name) for chain in (a, b))
+        if left is not None and right is not None:
+            same = ex.all_equal(left, right) if len(left) == len(right) else ex.FALSE
+            conditions[array.name] = ex.any_of([same, is_empty(array.shape)])
+    return conditions
+
+
+def _range_text(limits: Shape) -> str:
+    return " and ".join(f"{-n} to {n - 1}" for n in limits) or "any value"
+
+
+def _index_values(chains: Sequence[Chain], point: Mapping[Expr, Any]) -> dict[str, IndexValues]:
+    return {
+        array.name: IndexValues(
+            array,
+            constant_shape(chain.signature.limits[array.name], "a replay"),
+            point.get(ex.table_var(array.name), {}),
+        )
+        for chain in chains
+        for array in chain.indices
+    }
 
 
 def _describe(held: Cell | Value, known: Cell | Value) -> str:

@@ -14,7 +14,9 @@ from layoutir.ir.ops import Op
 from layoutir.simplify import candidates
 from layoutir.simplify.claim import Claim
 from layoutir.simplify.decision import Decision
+from layoutir.simplify.gathers import as_gather
 from layoutir.simplify.prover import check_chain, to_budget
+from layoutir.simplify.recognition import plain_op_for_gather
 from layoutir.simplify.rewriting import Rewriter
 
 _MAX_RUN = 5
@@ -35,16 +37,26 @@ def minimize(chain: Chain, when: Any = None, *, budget: int | Budget | None = No
     check_chain(chain, "minimize")
     chain, limits = chain.restricted_to(to_condition(when)), to_budget(budget)
     with suppress(UndecidedError):
+        chain = _without_needless_gathers(chain, limits)
         while len((shorter := _shortened(chain, limits)).ops) < len(chain.ops):
             chain = shorter
     return chain
+
+
+def _without_needless_gathers(chain: Chain, budget: Budget) -> Chain:
+    """A gather whose indices are constant and evenly spaced becomes a plain op."""
+    run = [plain_op_for_gather(op, chain) if op.picks else op for op in chain.ops]
+    if run == list(chain.ops):
+        return chain
+    return Rewriter.of(chain, budget).finished(run) or chain
 
 
 def _shortened(chain: Chain, budget: Budget) -> Chain:
     rewriter = Rewriter.of(chain, budget, fills_undef=True)
     left = rewriter.reduction.ops
     start = Chain(chain.input_shape, chain.dtype)
-    if not left or Decision.of(Claim(chain, start, chain.requirement, True), budget).is_proved:
+    is_identity = Claim(chain, start, chain.requirement, True)
+    if not left or (not chain.indices and Decision.of(is_identity, budget).is_proved):
         return rewriter.finished([]) or chain
     left = rewriter.reduction.with_undef_filled().ops
     return rewriter.finished(_merged(left, rewriter)) or rewriter.finished(left) or chain
@@ -67,7 +79,7 @@ def _merged(run: Sequence[Op], rewriter: Rewriter) -> list[Op]:
 
 
 def _guesses(run: candidates.Run) -> Iterator[list[Op]]:
-    for guess in candidates.GUESSES:
+    for guess in (*candidates.GUESSES, as_gather):
         # A guess that is not even a valid op is simply a wrong one.
         with suppress(LayoutError):
             yield from (found for found in guess(run) if len(found) < len(run.ops))

@@ -74,4 +74,6 @@ def _verdict(claim: Claim, budget: Budget) -> Verdict:
         return Verdict("refuted", headline, steps, assumptions, failure, remedies)
     if decision.doubt is not None:
         return Verdict("unknown", decision.doubt, steps, assumptions)
+    if claim.left.indices or claim.right.indices:
+        predicate += ", for all indices in range"
     return Verdict("proved", f"{subject} {predicate}", steps, assumptions)

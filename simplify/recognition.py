@@ -120,6 +120,20 @@ def plain_ops(stage: Stage, dtype: str) -> list[Op]:
     return _by_formulas(stage)
 
 
+def plain_op_for_gather(op: Op, chain: Chain) -> Op:
+    """One op without index arrays that does the same, or else the gather itself."""
+    *fills, last = op.access.cases
+    assert isinstance(last.result, Read)
+    if fills or ex.lookups(*last.result.index) or any(p.indices.values is None for p in op.picks):
+        return op
+    stage = Stage(op.input_shape, op.output_shape, last.result.index, (), chain.requirement)
+    with suppress(LayoutError):
+        for found in (plain_ops(stage, chain.dtype), _by_formulas(stage)):
+            if len(found) < 2:
+                return found[0] if found else ops.Reshape(op.input_shape, op.output_shape)
+    return op
+
+
 def _with_safe_divisors(formula: Expr, given: Expr) -> Expr:
     """An op is invalid at sizes where it divides by 0, even if it then has no cells."""
     scope = cells_of((), given).scope()

@@ -32,6 +32,8 @@ class ClaimRemedies(Remedies):
     def holds_if(self) -> str | None:
         if not (self.claim.left.sizes or self.claim.right.sizes):
             return "False"
+        if any(op.picks for op in (*self.claim.left.ops, *self.claim.right.ops)):
+            return None
         condition = exact_condition(self.claim, self.budget)
         return None if condition is None else str(condition)
 

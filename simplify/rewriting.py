@@ -11,6 +11,7 @@ from layoutir.arith.expr import Expr
 from layoutir.arith.search import Budget, find, probes
 from layoutir.errors import LayoutError
 from layoutir.ir.access import Case, cells_of
+from layoutir.ir.binding import index_limits
 from layoutir.ir.chain import Chain
 from layoutir.ir.ops import Op
 from layoutir.ir.promises import Assumption, merged, promise_of, pull_back
@@ -22,6 +23,11 @@ from layoutir.simplify.tracking import filled_cells, index_of, point_at, trace
 from layoutir.simplify.windows import Reduction, local_assumptions, shapes_agree
 
 _PROBES = 6
+
+
+def _take_the_same_indices(old: Sequence[Op], new: Sequence[Op]) -> bool:
+    """Whether a call gives both the same arrays in the same order, and both refuse the same."""
+    return list(index_limits(old).items()) == list(index_limits(new).items())
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,8 @@ class Rewriter:
         """Whether `new` is valid wherever the chain is, and may stand for `old`."""
         source, target = old[0].input_shape, old[-1].output_shape
         result = new[-1].output_shape if new else source
+        if not _take_the_same_indices(old, new):
+            return False
         if not shapes_agree(target, result, self.given, self.budget.glance()):
             return False
         if not self._never(
@@ -87,6 +95,8 @@ class Rewriter:
         except LayoutError:
             return None
         if not self._never(ex.negate(result.requirement), Domain(given=self.given)):
+            return None
+        if not _take_the_same_indices(self.chain.ops, result.ops):
             return None
         return result.restricted_to(self.given)
 

@@ -78,6 +78,8 @@ def _landings(op: Op, index: Index, sizes: Mapping[Expr, int]) -> list[Index]:
 
 
 def _landings_by_listing(op: Op, index: Index, sizes: Mapping[Expr, int]) -> list[Index]:
+    if any(pick.indices.values is None for pick in op.picks):
+        raise UndecidedError("where a cell lands depends on an index array")
     extents = Evaluator([ex.as_expr(n) for n in op.output_shape]).at(sizes)
     _check_count(math.prod(extents))
     cells = itertools.product(*map(range, extents))

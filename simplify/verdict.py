@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from layoutir.arith import smt
 from layoutir.arith.domain import Domain
@@ -77,6 +77,8 @@ class Counterexample:
     sizes: dict[str, int]
     index: tuple[int, ...] | None
     explanation: str = field(default="", compare=False)
+    indices: dict[str, Any] = field(default_factory=dict, compare=False)
+    """An array for each placeholder, by name; None in place of one with over 2**26 cells."""
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{name} = {value}" for name, value in self.sizes.items())

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from layoutir.arith.expr import ARITHMETIC, COMPARISONS, MAX_SHIFT, Expr, walk
+from layoutir.arith.expr import ARITHMETIC, COMPARISONS, MAX_SHIFT, Expr, table_var, walk
 from layoutir.arith.intervals import fits_int64
+from layoutir.arith.tables import Table
 from layoutir.errors import LayoutError
 
 
@@ -40,6 +41,16 @@ _ON_ARRAYS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _looked_up(table: Table, position: Any, limit: Any, point: Mapping[Expr, Any]) -> Any:
+    if not isinstance(position, int):
+        return table.in_range(table.stored_at(position), limit)
+    try:
+        value = point[table_var(table.name)][position]
+    except KeyError:
+        value = table.stored(position)
+    return table.in_range(value, limit)
+
+
 class Evaluator:
     """Expressions flattened once into a list of steps, to be run at many points."""
 
@@ -48,12 +59,13 @@ class Evaluator:
         self._roots = tuple(roots)
         self._start: list[Any] = []
         self._variables: list[tuple[int, Expr]] = []
-        self._steps: list[tuple[int, str, list[int]]] = []
+        self._steps: list[tuple[int, str | Table, list[int]]] = []
         for slot, node in enumerate(walk(*roots)):
             slots[id(node)] = slot
             self._start.append(node.leaf)
             if node.args:
-                self._steps.append((slot, node.op, [slots[id(arg)] for arg in node.args]))
+                op = node.leaf if node.op == "lookup" else node.op
+                self._steps.append((slot, op, [slots[id(arg)] for arg in node.args]))
             elif node.op in ("index", "size"):
                 self._variables.append((slot, node))
         self._results = [slots[id(root)] for root in roots]
@@ -68,7 +80,10 @@ class Evaluator:
             values[slot] = value
         try:
             for slot, op, operands in self._steps:
-                values[slot] = table[op](*[values[k] for k in operands])
+                if isinstance(op, str):
+                    values[slot] = table[op](*[values[k] for k in operands])
+                else:
+                    values[slot] = _looked_up(op, values[operands[0]], values[operands[1]], point)
         except (ArithmeticError, ValueError) as error:
             raise LayoutError(f"an expression has no value at these sizes: {error}") from None
         return [values[slot] for slot in self._results]

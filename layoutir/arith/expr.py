@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from layoutir.arith.tables import Table
 from layoutir.errors import LayoutError
 
 T = TypeVar("T")
@@ -52,7 +53,7 @@ class Expr:
     """One immutable node. `==` compares structure; `eq(a, b)` builds the condition.
 
     Leaves are `const`, `bool`, `index` (a loop or map variable) and `size` (a symbolic extent),
-    with their value or name in `leaf`.
+    with their value or name in `leaf`. A `lookup` has its table there.
     """
 
     __slots__ = ("_hash", "args", "leaf", "op")
@@ -182,6 +183,19 @@ def ceildiv(a: IntLike, b: IntLike) -> Expr:
     return binary("ceildiv", a, b)
 
 
+def lookup(table: Table, position: IntLike, limit: IntLike) -> Expr:
+    """The table's value at a row-major position, as an index below `limit`."""
+    a, b = as_expr(position), as_expr(limit)
+    if table.values is not None and a.op == b.op == "const":
+        return as_expr(table.in_range(table.stored(a.leaf), b.leaf))
+    return Expr("lookup", (a, b), table)
+
+
+def table_var(name: str) -> Expr:
+    """The key under which a point may give some values of an unknown table, by position."""
+    return Expr("table", leaf=name)
+
+
 def compare(op: str, left: IntLike, right: IntLike) -> Expr:
     a, b = as_expr(left), as_expr(right)
     if a.op == b.op == "const":
@@ -283,6 +297,8 @@ def rebuild(node: Expr, args: Sequence[Expr]) -> Expr:
         return binary(node.op, *args)
     if node.op in COMPARISONS:
         return compare(node.op, *args)
+    if node.op == "lookup":
+        return lookup(node.leaf, *args)
     return all_of(args) if node.op == "and" else any_of(args)
 
 
@@ -304,3 +320,10 @@ def variables(*roots: IntLike, kind: str | None = None) -> tuple[Expr, ...]:
     kinds = (kind,) if kind else ("index", "size")
     nodes = walk(*(root for root in roots if isinstance(root, Expr)))
     return tuple(dict.fromkeys(node for node in nodes if node.op in kinds))
+
+
+def lookups(*roots: IntLike, unknown: bool = False) -> tuple[Expr, ...]:
+    """The lookups in `roots`, inner ones first: all, or those whose values come at the call."""
+    nodes = walk(*(root for root in roots if isinstance(root, Expr)))
+    found = (node for node in nodes if node.op == "lookup")
+    return tuple(dict.fromkeys(x for x in found if not unknown or x.leaf.values is None))

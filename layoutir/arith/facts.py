@@ -181,6 +181,8 @@ class Facts:
                 yield numerator - value
             if atom.op == "//" and not divisor.is_const and self.is_nonnegative(numerator):
                 yield from (value, numerator - value)
+        elif atom.op == "lookup" and self.is_positive(atom.args[1]):
+            yield atom.args[1] - value - 1
         elif atom.op in ("min", "max"):
             yield from ((arg - value) * (1 if atom.op == "min" else -1) for arg in atom.args)
         low, high = self.atom_bounds(atom)

@@ -90,6 +90,8 @@ def combine(op: str, a: Interval, b: Interval) -> Interval:
             return EVERYTHING
         scale = (1 << min(b[0], MAX_SHIFT), 1 << b[1] if b[1] <= MAX_SHIFT else INF)
         return combine("*" if op == "<<" else "//", a, scale)
+    if op == "lookup":
+        return 0, max(b[1] - 1, 0)
     if op == "+":
         return plus(a[0], b[0]), plus(a[1], b[1])
     if op == "-":

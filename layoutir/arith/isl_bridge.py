@@ -48,7 +48,7 @@ class _Space:
 
     def to_set(self, condition: Expr) -> Any:
         intervals = node_intervals([condition], self._ranges)
-        if len(intervals) > _MAX_NODES:
+        if len(intervals) > _MAX_NODES or ex.lookups(condition):
             raise _NotAffine
         isl = self.isl
 

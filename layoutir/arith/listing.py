@@ -21,6 +21,11 @@ def hits(
     extents = {axis: evaluate(ex.as_expr(extent), sizes) for axis, extent in domain.items()}
     if not evaluate(domain.given, sizes) or min(extents.values(), default=1) < 1:
         return []
+    if ex.lookups(condition, unknown=True):
+        return None
+    # Going once through a constant table is always worth it.
+    tables = [node.leaf.values.size for node in ex.lookups(condition)]
+    most_cells = most_cells and max([most_cells, *tables])
     used = ex.variables(condition)
     grid = {axis: range(n) for axis, n in extents.items() if axis in used and n > 1}
     if math.prod(extents[axis] for axis in grid) > most_cells:

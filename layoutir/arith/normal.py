@@ -108,6 +108,8 @@ class Scope(Facts):
             if node.op == "*":
                 return args[0] * args[1]
             a, b = self.tidy(args[0]), self.tidy(args[1])
+            if node.op == "lookup":
+                return self._settle(po.lookup(node.leaf, a, b))
             if id(node) in mid_run:
                 return po.opaque("^", *xor_operands(a), *xor_operands(b))
             return self.apply(node.op, a, b)

@@ -16,6 +16,7 @@ from functools import reduce
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr
+from layoutir.arith.tables import Table
 
 
 class Atom:
@@ -24,17 +25,23 @@ class Atom:
     __slots__ = ("__weakref__", "args", "depth", "expr", "factors", "name", "op", "order", "varies")
 
     def __init__(
-        self, op: str, name: str = "", args: tuple[Poly, ...] = (), factors: tuple[Atom, ...] = ()
+        self,
+        op: str,
+        name: str,
+        args: tuple[Poly, ...],
+        factors: tuple[Atom, ...],
+        table: Table | None,
     ) -> None:
         self.op, self.name, self.args = op, name, args
         self.factors = factors or (self,)
         inner = [*factors, *(atom for arg in args for atom in arg.terms)]
         self.depth: int = max((atom.depth + bool(args) for atom in inner), default=0)
-        # Whether an index variable occurs in it, rather than sizes alone.
-        self.varies: bool = op == "index" or any(atom.varies for atom in inner)
+        # Whether an index variable or a table occurs in it, rather than sizes alone.
+        self.varies: bool = op in ("index", "lookup") or any(atom.varies for atom in inner)
         # The order must not depend on addresses or on history, or verdicts would not repeat.
         parts = [zlib.crc32(op.encode()), *(factor.order[-1] for factor in factors)]
-        parts += [zlib.crc32(name.encode()), *(arg.digest() for arg in args)]
+        parts += [zlib.crc32((repr(table) if table else name).encode())]
+        parts += [arg.digest() for arg in args]
         self.order: tuple[bool, int, int, str, int] = (
             self.varies,
             self.depth,
@@ -42,7 +49,7 @@ class Atom:
             name,
             hash(tuple(parts)),
         )
-        self.expr = self._as_expr()
+        self.expr = ex.lookup(table, *(x.to_expr() for x in args)) if table else self._as_expr()
 
     def _as_expr(self) -> Expr:
         if self.name:
@@ -64,10 +71,14 @@ _ATOMS: weakref.WeakValueDictionary[object, Atom] = weakref.WeakValueDictionary(
 
 
 def _intern(
-    op: str, name: str = "", args: tuple[Poly, ...] = (), factors: tuple[Atom, ...] = ()
+    op: str,
+    name: str = "",
+    args: tuple[Poly, ...] = (),
+    factors: tuple[Atom, ...] = (),
+    table: Table | None = None,
 ) -> Atom:
-    key = (op, name, args, factors)
-    return _ATOMS.get(key) or _ATOMS.setdefault(key, Atom(op, name, args, factors))
+    key = (op, name, args, factors, table)
+    return _ATOMS.get(key) or _ATOMS.setdefault(key, Atom(*key))
 
 
 def _order(atom: Atom) -> tuple[bool, int, int, str, int]:
@@ -255,6 +266,12 @@ def opaque(op: str, *args: Poly) -> Poly:
     if op in ("^", "&", "|", "min", "max"):
         args = tuple(sorted(args, key=lambda arg: (arg.is_const, arg.digest())))
     return of_atom(_intern(op, args=args))
+
+
+def lookup(table: Table, position: Poly, limit: Poly) -> Poly:
+    if table.values is not None and position.is_const and limit.is_const:
+        return constant(ex.lookup(table, position.const, limit.const).leaf)
+    return of_atom(_intern("lookup", args=(position, limit), table=table))
 
 
 def monomial(factors: Iterable[Atom]) -> Poly:

@@ -38,6 +38,13 @@ def _visit(node: Expr, args: list[tuple[str, int]]) -> tuple[str, int]:
         raise LayoutError(f"this formula is too long to print: over {MAX_TEXT} characters")
     if not args:
         return str(node.leaf), _UNARY if node.op == "const" and node.leaf < 0 else _TIGHTEST
+    if node.op == "lookup":
+        table = node.leaf
+        name = table.name if table.values is None else f"table{table.name[:7]}"
+        return (
+            f"{'clamp' if table.clamps else 'wrap'}({name}[{args[0][0]}], {args[1][0]})",
+            _TIGHTEST,
+        )
     if node.op not in _LEVEL:
         return f"{node.op}({args[0][0]}, {args[1][0]})", _TIGHTEST
     level = _LEVEL[node.op]

@@ -101,8 +101,9 @@ def find_in_forms(forms: Sequence[Expr], domain: Domain, budget: Budget) -> Outc
                     meets, hits(forms[0], domain, values, budget.cells // 16) or ()
                 ):
                     return Outcome(point)
+    unknown = ex.lookups(*forms, unknown=True)
     for text, effort in _attempts(forms, domain, budget):
-        answer, point = z3_bridge.check(text, (*sizes, *domain.axes), effort)
+        answer, point = z3_bridge.check(text, (*sizes, *domain.axes), effort, unknown)
         if answer == "unsat":
             return Outcome(method="z3")
         if answer == "sat" and meets(point):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from layoutir.arith import expr as ex
@@ -18,9 +19,14 @@ Shape = tuple[Size, ...]
 MAX_RANK = 32
 
 
+@lru_cache(maxsize=4096)
+def _simplified(size: Expr) -> Expr:
+    return Scope().simplify(size)
+
+
 def tidy_size(size: IntLike) -> Size:
     if isinstance(size, Expr) and size.args:
-        size = Scope().simplify(size)
+        size = _simplified(size)
     return size.leaf if isinstance(size, Expr) and size.op == "const" else size
 
 

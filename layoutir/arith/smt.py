@@ -13,8 +13,11 @@ from layoutir.arith import expr as ex
 from layoutir.arith.domain import Domain
 from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.intervals import Interval, is_finite, magnitude, node_intervals
+from layoutir.arith.tables import Table
 
 _MAX_BITS = 192
+# A longer constant table is left unknown, which can only make a script easier to satisfy.
+_MOST_LISTED = 4096
 
 
 class NotEncodable(Exception):
@@ -75,6 +78,32 @@ class _Integers:
         if op == "ceildiv":
             return f"(- {self._divide(f'(- {a})', b, positive)[0]})"
         return self._divide(a, b, positive)[op == "%"]
+
+    def lookup(self, table: Table, position: str, limit: str) -> str:
+        """A table is a function of the position. Unless it clamps, an unknown one is in range."""
+        name = symbol(ex.table_var(table.name))
+        if name not in self._names:
+            self._names[name] = name
+            if table.values is None or not 0 < table.values.size <= _MOST_LISTED:
+                self.lines.append(f"(declare-fun {name} (Int) Int)")
+            else:
+                listed = self._choice(table.values.tolist(), 0)
+                self.lines.append(f"(define-fun {name} ((k Int)) Int {listed})")
+        value = self.named(f"({name} {position})", "Int")
+        top = self.named(f"(ite (< {limit} 1) 0 (- {limit} 1))", "Int")
+        if table.clamps:
+            return f"(ite (< {value} 0) 0 (ite (> {value} {top}) {top} {value}))"
+        if table.values is None:
+            self.lines.append(f"(assert (<= (- (- 1) {top}) {value} {top}))")
+        # A constant is in range as well, at the sizes that its op requires.
+        return f"(ite (< {value} 0) (+ {value} {top} 1) {value})"
+
+    def _choice(self, values: list[int], start: int) -> str:
+        half = len(values) // 2
+        if not half:
+            return self.literal(values[0])
+        low, high = self._choice(values[:half], start), self._choice(values[half:], start + half)
+        return f"(ite (< k {start + half}) {low} {high})"
 
     def _divide(self, a: str, b: str, positive: bool = True) -> tuple[str, str]:
         """Python's quotient and remainder; both are left free where the divisor is 0."""
@@ -159,9 +188,10 @@ def script(condition: Expr, domain: Domain, encoding: str = "quotients") -> str:
     sizes = domain.sizes(condition)
     roots = [*(ex.ge(size, 1) for size in sizes), domain.membership(), condition]
     intervals = node_intervals(roots, domain.ranges())
+    has_tables = bool(ex.lookups(*roots))
     if encoding == "bits":
         largest = magnitude(roots, domain.ranges())
-        if not isinstance(largest, int) or largest.bit_length() > _MAX_BITS:
+        if has_tables or not isinstance(largest, int) or largest.bit_length() > _MAX_BITS:
             raise NotEncodable("unbounded values")
         writer: _Integers = _BitVectors(intervals, largest.bit_length() + 2)
     else:
@@ -174,6 +204,8 @@ def script(condition: Expr, domain: Domain, encoding: str = "quotients") -> str:
             return "true" if node.leaf else "false"
         if not args:
             return symbol(node)
+        if node.op == "lookup":
+            return writer.named(writer.lookup(node.leaf, *args), writer.sort)
         if node.op in ex.ARITHMETIC:
             return writer.named(writer.arithmetic(node, *args), writer.sort)
         if node.op in ("and", "or", "==", "!="):
@@ -183,7 +215,7 @@ def script(condition: Expr, domain: Domain, encoding: str = "quotients") -> str:
 
     claims = ex.fold(roots, visit)
     logic = "QF_BV" if encoding == "bits" else "QF_LIA" if is_linear(*roots) else "QF_NIA"
-    lines = [f"(set-logic {logic})"]
+    lines = [f"(set-logic {logic.replace('_', '_UF') if has_tables else logic})"]
     lines += [f"(declare-const {symbol(v)} {writer.sort})" for v in (*sizes, *domain.axes)]
     lines += [*writer.lines, *(f"(assert {claim})" for claim in claims), "(check-sat)", ""]
     return "\n".join(lines)

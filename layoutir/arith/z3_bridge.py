@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from layoutir.arith.expr import Expr
+from layoutir.arith.evaluate import evaluate
+from layoutir.arith.expr import Expr, table_var
 from layoutir.arith.smt import symbol
 
 
-def check(text: str, variables: Sequence[Expr], effort: int) -> tuple[str, dict[Expr, int]]:
+def check(
+    text: str, variables: Sequence[Expr], effort: int, lookups: Sequence[Expr] = ()
+) -> tuple[str, dict[Expr, int]]:
     """`sat` with the variables' values, `unsat` or `unknown`, within `effort` resource units."""
     import z3
 
@@ -26,7 +29,15 @@ def check(text: str, variables: Sequence[Expr], effort: int) -> tuple[str, dict[
         return answer, {}
     model = solver.model()
     values = {declaration.name(): model[declaration] for declaration in model.decls()}
-    return answer, {v: values[symbol(v)].as_long() if symbol(v) in values else 0 for v in variables}
+    point: dict[Expr, Any] = {
+        v: values[symbol(v)].as_long() if symbol(v) in values else 0 for v in variables
+    }
+    functions = {declaration.name(): declaration for declaration in model.decls()}
+    for node in lookups:
+        table, position = table_var(node.leaf.name), evaluate(node.args[0], point)
+        function, cells = functions.get(symbol(table)), point.setdefault(table, {})
+        cells[position] = 0 if function is None else model.eval(function(position), True).as_long()
+    return answer, point
 
 
 def _check_interruptibly(solver: Any) -> str:

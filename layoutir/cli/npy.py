@@ -21,10 +21,10 @@ def _as_stored(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return dtype if dtype.isbuiltin == 1 else np.dtype((np.void, dtype.itemsize))
 
 
-def open_input(path: Path, dtype: str) -> np.ndarray:
+def open_array(path: Path) -> np.ndarray:
     """The file's array, in the file's byte order."""
     try:
-        x = np.asarray(np.lib.format.open_memmap(path, mode="r"))
+        return np.asarray(np.lib.format.open_memmap(path, mode="r"))
     except OSError as error:
         raise LayoutError(f"cannot read {path}: {error.strerror or error}") from None
     except Exception as error:
@@ -32,7 +32,10 @@ def open_input(path: Path, dtype: str) -> np.ndarray:
         raise LayoutError(
             f"{path} is not a whole .npy file of numbers ({error}); save one array with numpy.save"
         ) from None
-    wanted = numpy_dtype(dtype)
+
+
+def open_input(path: Path, dtype: str) -> np.ndarray:
+    x, wanted = open_array(path), numpy_dtype(dtype)
     if x.dtype == _as_stored(wanted):
         return x.view(wanted)
     if x.dtype.newbyteorder("=") != wanted:

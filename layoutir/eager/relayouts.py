@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import types
 from collections.abc import Hashable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from layoutir.caching import remember
+from layoutir.eager.families import MOST_CALLS, MOST_FAMILIES, Extents, Family
 from layoutir.errors import LayoutError
 from layoutir.ir.chain import Chain
 from layoutir.ir.index_map import IndexMap
@@ -16,48 +18,16 @@ from layoutir.ir.values import Value, dtype_name, to_optional_value
 from layoutir.targets.arrays import cells_of
 from layoutir.targets.cpu.kernel import CpuKernel
 
-Ints = tuple[int, ...]
-
-_MOST_CALLS, _MOST_FAMILIES = 4096, 256
-# So many shapes get code of their own, before the axes in which they differ turn symbolic.
-_CONSTANT_SHAPES = 2
-
-
-class _Family:
-    """The kernels of one map, dtype and pad value."""
-
-    def __init__(self, index_map: IndexMap, dtype: str, pad_value: Value | None) -> None:
-        self._map, self._dtype, self._pad_value = index_map, dtype, pad_value
-        self._constant: dict[Ints, CpuKernel] = {}
-        self._symbolic: dict[tuple[int | str, ...], CpuKernel | None] = {}
-        self._varying: set[int] = set()
-
-    def _chain(self, shape: tuple[int | str, ...], pad_value: Any) -> Chain:
-        return Chain(shape, self._dtype).transform_layout(self._map, pad_value)
-
-    def kernel(self, shape: Ints) -> CpuKernel:
-        if kernel := self._constant.get(shape):
-            return kernel
-        # Whether the map is valid, and whether it needs a pad value, is decided on the real shape.
-        chain, seen = self._chain(shape, self._pad_value), list(self._constant)
-        if len(seen) >= _CONSTANT_SHAPES and 0 not in shape:
-            self._varying |= {k for other in seen for k, n in enumerate(shape) if other[k] != n}
-            declared = tuple(f"n{k}" if k in self._varying else n for k, n in enumerate(shape))
-            if declared not in self._symbolic:
-                self._symbolic[declared] = self._for_any_size(declared)
-            if kernel := self._symbolic[declared]:
-                return kernel
-        return remember(self._constant, shape, CpuKernel(chain), _MOST_FAMILIES)
-
-    def _for_any_size(self, declared: tuple[int | str, ...]) -> CpuKernel | None:
-        try:
-            return CpuKernel(self._chain(declared, self._pad_value or 0))
-        except LayoutError:
-            return None
-
-
-_families: dict[Hashable, _Family] = {}
+_families: dict[Hashable, Family] = {}
 _kernels: dict[Hashable, CpuKernel] = {}
+
+
+def _chain(index_map: IndexMap, dtype: str, pad_value: Value | None, shape: Extents) -> Chain:
+    # A map that pads at none of the real shapes may still do so at some symbolic sizes.
+    is_symbolic = any(isinstance(n, str) for n in shape)
+    return Chain(shape, dtype).transform_layout(
+        index_map, pad_value or (0 if is_symbolic else None)
+    )
 
 
 def _identity(index_map: Any) -> Hashable | None:
@@ -91,6 +61,6 @@ def relayout(x: Any, index_map: Any, pad_value: Any = None) -> Any:
         if free := mapping.sizes():
             raise LayoutError(f"the map names the size `{free[0]}`; write its value in the map")
         kind = mapping, dtype, to_optional_value(pad_value, dtype)
-        family = remember(_families, kind, _Family(*kind), _MOST_FAMILIES)
-        kernel = remember(_kernels, key, family.kernel(shape), _MOST_CALLS)
+        family = remember(_families, kind, Family(partial(_chain, *kind)), MOST_FAMILIES)
+        kernel = remember(_kernels, key, family.kernel(shape), MOST_CALLS)
     return kernel(x)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from layoutir.arith.sizes import Shape, Size, to_list, to_size, to_sizes
 from layoutir.errors import LayoutError
-from layoutir.ir.ops.slicing import WHOLE, Key, Span
+from layoutir.ir.access import axes
+from layoutir.ir.index_map import IndexMap
+from layoutir.ir.indices import Pick, to_indices
 
 
 def to_axes(values: Any, rank: int) -> tuple[int, ...]:
@@ -39,41 +39,31 @@ def to_roll(shift: Any, axis: Any, rank: int) -> tuple[Shape, tuple[int, ...] | 
     shifts = to_sizes(shift, "the shift")
     if axis is None:
         return (sum(shifts),), None
-    axes = to_axes(axis, rank)
-    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
-        raise LayoutError(f"roll got {len(shifts)} shifts for {len(axes)} axes; give one for each")
-    count = len(axes) if len(shifts) == 1 else len(shifts)
-    return (shifts * count)[:count], (axes * count)[:count]
+    along = to_axes(axis, rank)
+    if len(shifts) != len(along) and 1 not in (len(shifts), len(along)):
+        raise LayoutError(f"roll got {len(shifts)} shifts for {len(along)} axes; give one for each")
+    count = len(along) if len(shifts) == 1 else len(shifts)
+    return (shifts * count)[:count], (along * count)[:count]
 
 
-def _to_span(entry: slice) -> Span:
-    start, stop, step = (
-        None if part is None else to_size(part, "a slice bound")
-        for part in (entry.start, entry.stop, entry.step)
-    )
-    step = 1 if step is None else step
-    if not isinstance(step, int) or step == 0:
-        raise LayoutError(f"a slice's step must be a constant other than 0, not {step}")
-    return Span(start, stop, step)
+def to_formulas(index_map: Any, count: int) -> Shape:
+    """A map's outputs, in the first `count` of the usual index variables."""
+    outputs = IndexMap(index_map, count).map_indices(axes(count))
+    return tuple(to_size(output, "an index") for output in outputs)
 
 
-def to_key(key: Any, rank: int) -> Key:
-    """A NumPy key with `...` and the trailing axes written out."""
-    entries = list(key) if isinstance(key, tuple) else [key]
-    if any(isinstance(e, list | tuple | bool | np.bool_) or getattr(e, "ndim", 0) for e in entries):
-        raise LayoutError("a key may hold integers, slices, None and `...`, but no arrays or masks")
-    ellipses = [position for position, entry in enumerate(entries) if entry is Ellipsis]
-    used = sum(entry is not None and entry is not Ellipsis for entry in entries)
-    if len(ellipses) > 1:
-        raise LayoutError("a key can hold only one `...`")
-    if used > rank:
-        raise LayoutError(f"the key has {used} indices, but the tensor has only {rank} axes")
-    result: list[Size | Span | None] = []
-    for entry in entries if ellipses else [*entries, Ellipsis]:
-        if entry is Ellipsis:
-            result += [WHOLE] * (rank - used)
-        elif isinstance(entry, slice):
-            result.append(_to_span(entry))
-        else:
-            result.append(None if entry is None else to_size(entry, "an index"))
-    return tuple(result)
+def to_picks(picks: Any, rank: int) -> tuple[Pick, ...]:
+    entries, found = to_list(picks, "picks"), []
+    for entry in entries:
+        if (
+            not isinstance(entry, list | tuple)
+            or list(entry[3:]) not in ([], ["clamp"])
+            or not entry[2:]
+        ):
+            raise LayoutError('a pick is (array, map, extent), or (array, map, extent, "clamp")')
+        array, cell = (
+            to_indices(entry[0], "a pick's array"),
+            to_formulas(entry[1], rank + len(entries)),
+        )
+        found.append(Pick(array, cell, to_size(entry[2], "a pick's extent"), bool(entry[3:])))
+    return tuple(found)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from layoutir.arith import expr as ex
+from layoutir.arith.evaluate import evaluate
 from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.normal import Scope
-from layoutir.arith.sizes import Shape, size_values, with_values
+from layoutir.arith.sizes import Shape, Size, same_shape, size_values, tidy_size, with_values
 from layoutir.errors import LayoutError
+from layoutir.ir.indices import Indices, Pick, as_integers, check_range
+from layoutir.ir.ops import Op
 from layoutir.ir.values import numpy_dtype
 
 
@@ -58,27 +62,121 @@ def known_sizes(named: Sequence[Expr], sizes: Mapping[str, int] | None) -> dict[
     return values
 
 
-def bind_sizes(
-    declared: Shape, actual: Sequence[int], needed: Sequence[Expr], sizes: Mapping[str, int] | None
-) -> dict[Expr, int]:
-    """Values for `needed`: those in `sizes`, and those that the input's shape determines."""
-    values = known_sizes(needed, sizes)
-    mismatch = LayoutError(f"the input has shape {tuple(actual)}, but the chain takes {declared}")
-    if len(declared) != len(actual):
-        raise mismatch
-    for _ in declared:
-        for extent, n in zip(declared, actual, strict=True):
+def without_sizes(arguments: tuple[Any, ...], sizes: Any) -> tuple[tuple[Any, ...], Any]:
+    """`sizes` may also be given by position, after any index arrays."""
+    if arguments and sizes is None and isinstance(arguments[-1], Mapping | None):
+        return arguments[:-1], arguments[-1]
+    return arguments, sizes
+
+
+def placeholders_of(ops: Iterable[Op]) -> tuple[Indices, ...]:
+    found: dict[str, Indices] = {}
+    for array in (pick.indices for op in ops for pick in op.picks):
+        first = found.setdefault(array.name, array) if array.values is None else array
+        if not same_shape(first.shape, array.shape):
+            raise LayoutError(
+                f"the index array `{array.name}` has shapes {first.shape} and {array.shape}; "
+                "give one of them another name"
+            )
+    return tuple(found.values())
+
+
+def index_limits(ops: Iterable[Op]) -> dict[str, tuple[Size, ...]]:
+    """For each placeholder, the extent that its values must lie within; none if they are clamped.
+
+    An array of index vectors has one for each entry of its last axis.
+    """
+    checked: dict[str, list[Pick]] = {}
+    for pick in (pick for op in ops for pick in op.picks if pick.indices.values is None):
+        checked.setdefault(pick.indices.name, []).extend([] if pick.clamps else [pick])
+
+    def least(picks: list[Pick], entry: int) -> Size:
+        extents = (pick.extent for pick in picks if pick.entry in (None, entry))
+        return tidy_size(reduce(ex.minimum, map(ex.as_expr, extents)))
+
+    return {
+        name: tuple(
+            least(picks, k) for k in range(max((1 + (p.entry or 0) for p in picks), default=0))
+        )
+        for name, picks in checked.items()
+    }
+
+
+class Signature:
+    """What a call of a chain takes: an input, an array for each placeholder, and sizes."""
+
+    def __init__(self, input_shape: Shape, ops: Sequence[Op], sizes: Sequence[Expr]) -> None:
+        self.input_shape, self.sizes = input_shape, sizes
+        self.placeholders, self.limits = placeholders_of(ops), index_limits(ops)
+        self._uses = [g.name for op in ops for g in op.index_arguments if g.values is None]
+
+    def role(self, number: int) -> str:
+        return f"index array {number + 1} (`{self.placeholders[number].name}`)"
+
+    def arrays(self, given: Sequence[Any]) -> list[np.ndarray]:
+        """One for each placeholder. One that is used several times may also be given that often."""
+        if len(given) == len(self.placeholders):
+            return [as_integers(x, self.role(k)) for k, x in enumerate(given)]
+        if len(given) != len(self._uses):
+            names = ", ".join(f"`{array.name}`" for array in self.placeholders) or "none"
+            raise LayoutError(
+                f"the call has {len(given)} index arrays after the input, but the chain takes "
+                f"{len(self.placeholders)}: {names}; `out` and `sizes` are keywords"
+            )
+        found: dict[str, np.ndarray] = {}
+        for name, array in zip(
+            self._uses, (as_integers(x, "an index array") for x in given), strict=True
+        ):
+            if not np.array_equal(found.setdefault(name, array), array):
+                raise LayoutError(f"`{name}` is given two different arrays; use two placeholders")
+        return list(found.values())
+
+    def check_ranges(self, arrays: Sequence[np.ndarray], sizes: Mapping[Expr, int]) -> None:
+        for number, (array, limits) in enumerate(zip(arrays, self.limits.values(), strict=True)):
+            for entry, limit in enumerate(limits):
+                part, role = array, self.role(number)
+                if limits[1:]:
+                    part, role = array[..., entry], f"entry {entry} of the vectors in {role}"
+                check_range(part, evaluate(ex.as_expr(limit), sizes), role)
+
+    def bind(
+        self,
+        shape: Sequence[int],
+        index_shapes: Sequence[Sequence[int]],
+        sizes: Mapping[str, int] | None,
+    ) -> dict[Expr, int]:
+        """Each size's value, from `sizes` or the shapes. Those of index arrays may be left out."""
+        values = known_sizes(self.sizes, sizes)
+        if index_shapes and len(index_shapes) != len(self.placeholders):
+            raise LayoutError(f"give the shapes of all {len(self.placeholders)} index arrays")
+        tensors = [("the input", self.input_shape, shape)]
+        tensors += [
+            (self.role(k), self.placeholders[k].shape, s) for k, s in enumerate(index_shapes)
+        ]
+        for role, declared, actual in tensors:
+            if len(declared) != len(actual):
+                raise _mismatch(role, declared, actual)
+        pairs = [pair for _, *shapes in tensors for pair in zip(*shapes, strict=True)]
+        pairs = [(extent, n) for extent, n in pairs if isinstance(extent, Expr)]
+        for extent, n in pairs:
+            values |= {extent: n} if extent.op == "size" and extent not in values else {}
+        for extent, n in pairs * len(pairs):
+            if len(values) == len(self.sizes):
+                break
             form = Scope().form(with_values(extent, values))
             if len(form.terms) == 1 and form.leading().op == "size":
                 values[form.leading().expr] = max((n - form.const) // form.terms[form.leading()], 0)
-    for size in needed:
-        if size not in values:
-            raise LayoutError(
-                f"the size `{size}` cannot be read off the input's shape; "
-                f"pass sizes={{{size.leaf!r}: ...}}, or --size {size}=... on the command line"
-            )
-    if any(
-        ex.eq(with_values(e, values), n) != ex.TRUE for e, n in zip(declared, actual, strict=True)
-    ):
-        raise mismatch
-    return values
+        for size in self.sizes:
+            if size not in values:
+                raise LayoutError(
+                    f"the size `{size}` cannot be read off the input's shape; "
+                    f"pass sizes={{{size.leaf!r}: ...}}, or --size {size}=... on the command line"
+                )
+        for role, declared, actual in tensors:
+            if [with_values(extent, values) for extent in declared] != list(actual):
+                raise _mismatch(role, declared, actual)
+        return values
+
+
+def _mismatch(role: str, declared: Shape, actual: Sequence[int]) -> LayoutError:
+    return LayoutError(f"{role} has shape {tuple(actual)}, but the chain takes {declared}")

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar, overload, runtime_checkable
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from layoutir.arith.reader import read_predicate
 from layoutir.arith.sizes import (
     Shape,
     divisors_are_valid,
+    same_shape,
     size_values,
     to_shape,
     to_sizes,
@@ -26,14 +27,24 @@ from layoutir.caching import cached_property
 from layoutir.errors import LayoutError
 from layoutir.ir import arguments, ops, reference
 from layoutir.ir.access import Access, axes
-from layoutir.ir.binding import bind_sizes, check_array
+from layoutir.ir.binding import Signature, check_array, placeholders_of, without_sizes
 from layoutir.ir.index_map import IndexMap
+from layoutir.ir.indices import Indices, to_indices
 from layoutir.ir.ops import Op
+from layoutir.ir.ops.indexing import indexing_op
+from layoutir.ir.ops.xla import to_dims
 from layoutir.ir.promises import Assumption, Step
 from layoutir.ir.region import Region
 from layoutir.ir.values import Constant, dtype_name, to_optional_value, to_value
 
 MAX_OPS = 10_000
+
+T = TypeVar("T", covariant=True)
+
+
+@runtime_checkable
+class Follower(Protocol[T]):
+    def after(self, chain: Chain) -> T: ...
 
 
 class Chain:
@@ -90,6 +101,10 @@ class Chain:
             steps=(*self.steps, *added),
             stated_requirement=ex.all_of([self.stated_requirement, requirement]),
         )
+        if any(isinstance(step, Op) and step.picks for step in added):
+            for array in chain.indices:
+                if ex.size_var(array.name) in chain.sizes:
+                    raise LayoutError(f"`{array.name}` names a size and an index array; rename one")
         return chain
 
     def _with(self, op: type[Op], *fields: Any) -> Chain:
@@ -141,7 +156,64 @@ class Chain:
         return self._with(ops.BroadcastTo, to_shape(shape, "the new shape"))
 
     def __getitem__(self, key: Any) -> Chain:
-        return self._with(ops.Slice, arguments.to_key(key, len(self.output_shape)))
+        return self.getitem(key)
+
+    def getitem(self, key: Any, semantics: str = "numpy") -> Chain:
+        """`chain[key]`, with the arrays' axes where NumPy puts them, or where "torch" does."""
+        op, requirement = indexing_op(self.output_shape, key, semantics)
+        return self.extended([op], requirement)
+
+    def gather_nd(self, indices: Any) -> Chain:
+        """Index the leading axes by vectors along an array's last axis, or by a tuple of arrays."""
+        if type(indices) is tuple:
+            return self._with(ops.GatherND, tuple(to_indices(g, "an index array") for g in indices))
+        return self._with(ops.GatherND, to_indices(indices, "the index array"))
+
+    def xla_gather(
+        self,
+        index: Any,
+        slice_sizes: Any,
+        offset_dims: Any,
+        collapsed_slice_dims: Any,
+        start_index_map: Any,
+        indices_are_sorted: bool = False,
+        *,
+        index_vector_dim: int | None = None,
+        operand_batching_dims: Any = (),
+        start_indices_batching_dims: Any = (),
+    ) -> Chain:
+        """StableHLO's `gather`. Index vectors lie along the last axis by default.
+
+        The result does not depend on `indices_are_sorted`.
+        """
+        array = to_indices(index, "the index")
+        vector = max(len(array.shape) - 1, 0) if index_vector_dim is None else index_vector_dim
+        return self._with(
+            ops.XlaGather,
+            array,
+            to_sizes(slice_sizes, "slice_sizes"),
+            to_dims(offset_dims, "offset_dims"),
+            to_dims(collapsed_slice_dims, "collapsed_slice_dims"),
+            to_dims(start_index_map, "start_index_map"),
+            to_dims([vector], "index_vector_dim")[0],
+            to_dims(operand_batching_dims, "operand_batching_dims"),
+            to_dims(start_indices_batching_dims, "start_indices_batching_dims"),
+        )
+
+    def gather(
+        self, index_map: Any, shape: Any, picks: Any, where: Any = None, value: Any = None
+    ) -> Chain:
+        """`reindex` by index arrays. Each map takes the output's index and each pick's value.
+
+        A pick is (array, map to a cell of it, extent of the axis that it indexes).
+        """
+        target = to_shape(shape, "the new shape")
+        uses = arguments.to_picks(picks, len(target))
+        count = len(target) + len(uses)
+        cells = FALSE if where is None else self._cells(where, "gather", count)
+        filled = None if cells == FALSE else to_optional_value(value, self.dtype)
+        index = arguments.to_formulas(index_map, count)
+        return self._with(ops.Gather, index, target, uses, cells, filled)
 
     def reindex(self, index_map: Any, shape: Any) -> Chain:
         """Each cell of `shape` reads the cell that the map gives, clipped to the input's edges."""
@@ -159,12 +231,15 @@ class Chain:
             raise LayoutError("assume needs a number, not undef")
         return self.extended([Assumption(Region(self.output_shape, cells), promised)])
 
-    def _cells(self, where: str | tuple[tuple[Expr, ...], Expr], method: str) -> Expr:
+    def _cells(
+        self, where: str | tuple[tuple[Expr, ...], Expr], method: str, rank: int | None = None
+    ) -> Expr:
         if not isinstance(where, str | tuple):
             raise LayoutError(f'{method} takes the cells as text, such as "lambda i, j: j == 7"')
         params, cells = read_predicate(where) if isinstance(where, str) else where
-        if len(params) != len(self.output_shape):
-            raise LayoutError(f"{method} needs a number, and a lambda on shape {self.output_shape}")
+        if len(params) != (len(self.output_shape) if rank is None else rank):
+            wanted = f"on shape {self.output_shape}" if rank is None else f"of {rank} indices"
+            raise LayoutError(f"{method} needs a number, and a lambda {wanted}")
         for node in ex.walk(cells):
             if node.op in (*ex.DIVISIONS, *ex.SHIFTS) and ex.variables(node.args[1], kind="index"):
                 raise LayoutError(f"in `{node}`, divide or shift by a constant or a size")
@@ -177,8 +252,16 @@ class Chain:
             raise LayoutError(f"no size meets the requirement {condition!r}")
         return self.extended([], requirement)
 
-    def then(self, other: Chain) -> Chain:
-        """This chain, followed by `other`."""
+    @overload
+    def then(self, other: Chain) -> Chain: ...
+
+    @overload
+    def then(self, other: Follower[T]) -> T: ...
+
+    def then(self, other: Any) -> Any:
+        """This chain, followed by another or by an elementwise function."""
+        if isinstance(other, Follower):
+            return other.after(self)
         if not isinstance(other, Chain):
             raise LayoutError(f"`then` takes a Chain, not {type(other).__name__}")
         fits = FALSE
@@ -206,6 +289,23 @@ class Chain:
     @cached_property
     def ops(self) -> tuple[Op, ...]:
         return tuple(step for step in self.steps if isinstance(step, Op))
+
+    @cached_property
+    def indices(self) -> tuple[Indices, ...]:
+        """The placeholders, in the order in which a call gives their arrays."""
+        return placeholders_of(self.ops)
+
+    def with_indices(self, arrays: Mapping[str, Any]) -> Chain:
+        """The chain with placeholders replaced, by name, with arrays or other placeholders."""
+        known, new = {array.name: array for array in self.indices}, {}
+        for name, array in arrays.items():
+            new[name] = to_indices(array, f"`{name}`")
+            if name not in known or not same_shape(known[name].shape, new[name].shape):
+                raise LayoutError(
+                    f"the chain has no placeholder `{name}` of shape {new[name].shape}"
+                )
+        steps = [step.with_indices(new) if isinstance(step, Op) else step for step in self.steps]
+        return Chain(self.input_shape, self.dtype).extended(steps, self.stated_requirement)
 
     @cached_property
     def requirement(self) -> Expr:
@@ -266,16 +366,34 @@ class Chain:
             where = ", ".join(f"{size} = {value}" for size, value in values.items())
             raise type(error)(f"at {where}: {error}") from error
 
-    def for_input(self, shape: tuple[int, ...], sizes: Mapping[str, int] | None = None) -> Chain:
-        """The chain with constant sizes that takes an input of `shape`."""
-        return self.specialize(bind_sizes(self.input_shape, shape, self.sizes, sizes))
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(self.input_shape, self.ops, self.sizes)
 
-    def reference(self, x: np.ndarray, sizes: Mapping[str, int] | None = None) -> np.ndarray:
+    def for_input(
+        self,
+        shape: tuple[int, ...],
+        sizes: Mapping[str, int] | None = None,
+        index_shapes: Sequence[tuple[int, ...]] = (),
+    ) -> Chain:
+        """The chain with constant sizes that takes an input, and index arrays, of these shapes."""
+        return self.specialize(self.signature.bind(shape, index_shapes, sizes))
+
+    def reference(
+        self, x: np.ndarray, *indices: Any, sizes: Mapping[str, int] | None = None
+    ) -> np.ndarray:
         """Run the chain op by op in plain NumPy, into fresh memory. Promises are not checked."""
         x = np.asarray(x) if isinstance(x, np.generic) else x
         check_array(x, self.dtype, "the input")
-        result = np.asarray(x)
-        for op in self.for_input(x.shape, sizes).ops:
+        indices, sizes = without_sizes(indices, sizes)
+        arrays = self.signature.arrays(indices)
+        chain, result = self.for_input(x.shape, sizes, [g.shape for g in arrays]), np.asarray(x)
+        chain.signature.check_ranges(arrays, {})
+        if arrays:
+            chain = chain.with_indices(
+                {g.name: a for g, a in zip(self.indices, arrays, strict=True)}
+            )
+        for op in chain.ops:
             result = np.asarray(reference.apply(op, result))
         fresh = result.flags.owndata and result.flags.c_contiguous and result is not x
         return result if fresh else np.array(result, order="C")

@@ -10,9 +10,10 @@ import numpy as np
 from layoutir.arith import expr as ex
 from layoutir.arith.conditions import normal_test
 from layoutir.arith.domain import Domain
+from layoutir.arith.evaluate import evaluate_on_grid
 from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
 from layoutir.arith.projection import exists
-from layoutir.arith.sizes import Shape, product, row_major_strides
+from layoutir.arith.sizes import Shape, product, row_major_strides, tidy_size
 from layoutir.errors import LayoutError, UndecidedError
 from layoutir.ir.access import Case, Read, at, axes, cells_of
 from layoutir.ir.images import image
@@ -108,6 +109,8 @@ def _cells_read_by(op: Op, cells: Expr, given: Expr) -> Expr:
         own = axes(len(op.output_shape), "j")
         wanted, *index = ex.substitute_all([cells, *read.index], at(own))
         readers = Domain(own, op.output_shape, given)
+        if ex.lookups(wanted, *index):
+            return _gathered(index, wanted, readers, cells_of(op.input_shape, given))
         return image(tuple(index), wanted, readers, cells_of(op.input_shape, given)).cells
     added = len(op.output_shape) - len(op.input_shape)
     outputs, (hidden,) = axes(len(op.output_shape)), axes(1, "j")
@@ -132,6 +135,34 @@ def _cells_read_by(op: Op, cells: Expr, given: Expr) -> Expr:
             )
         cells = ex.any_of(reached)
     return ex.substitute(cells, at([*[0] * added, *axes(len(op.input_shape))]))
+
+
+def _gathered(index: Sequence[Expr], wanted: Expr, readers: Domain, cells: Domain) -> Expr:
+    """The cells that a gather reads. A promise holds whatever its placeholders are filled with."""
+    found = ex.lookups(wanted, *index)
+    free = {node: ex.index_var(f"picked{k}") for k, node in enumerate(found)}
+    roots = ex.fold([wanted, *index], lambda x, args: free[x] if x in free else ex.rebuild(x, args))
+    tables = [node.leaf for node in found]
+    if len({table.name for table in tables}) < len(tables):
+        raise UndecidedError("a promise passes through a gather that reads one array twice")
+    if any(table.values is not None for table in tables):
+        (position, limit), used = found[0].args, ex.variables(*roots)
+        own = {axis: n for axis, n in readers.items() if axis in ex.variables(position)}
+        if (
+            found[1:]
+            or ex.variables(limit, position, *own.values(), kind="size")
+            or own.keys() & used
+        ):
+            return exists(ex.all_of([wanted, ex.all_equal(index, cells.axes)]), cells, readers)
+        grid = {axis: range(ex.as_expr(n).leaf) for axis, n in own.items()}
+        values = np.unique(evaluate_on_grid(found, grid)[0])
+        runs = np.split(values, np.flatnonzero(np.diff(values) > 1) + 1)
+        among = ex.any_of(
+            ex.within(free[found[0]], int(r[0]), int(r[-1]) + 1) for r in runs if r.size
+        )
+        roots[0] = ex.all_of([roots[0], among])
+    loops = readers.joined(list(free.values()), [tidy_size(node.args[1]) for node in found])
+    return image(tuple(roots[1:]), roots[0], loops, cells).cells
 
 
 def merged(assumptions: Iterable[Assumption | None], given: Expr = TRUE) -> tuple[Assumption, ...]:

@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from layoutir.arith.evaluate import Evaluator, evaluate_on_grid
+from layoutir.arith.expr import as_expr
 from layoutir.arith.sizes import Shape, constant_shape
 from layoutir.ir import ops
 from layoutir.ir.access import axes
 from layoutir.ir.index_map import Formula, IndexMap
+from layoutir.ir.indices import Indices
+from layoutir.ir.keys import Flag, axes_taken
 from layoutir.ir.region import Region
 from layoutir.ir.values import Constant, Value
 
@@ -118,6 +121,75 @@ def _fill(op: ops.Fill, x: np.ndarray) -> np.ndarray:
     result = np.array(x)
     np.copyto(result, _filled((), op.value, x), where=Region(x.shape, op.where).mask())
     return result
+
+
+def _values(array: Indices) -> np.ndarray:
+    assert array.values is not None, "placeholders are filled in before an op is run"
+    return array.values
+
+
+@apply.register
+def _index(op: ops.Index, x: np.ndarray) -> np.ndarray:
+    def entry(e: Any) -> Any:
+        if isinstance(e, Indices):
+            return _values(e) if e.shape else int(_values(e))
+        return slice(*e) if isinstance(e, ops.Span) else e.value if isinstance(e, Flag) else e
+
+    key = [entry(e) for e in op.key]
+    if op.semantics == "torch":
+        integers = (
+            e if type(e) is int else slice(None)
+            for e in key
+            if axes_taken(e) and type(e) is not bool
+        )
+        x, key = x[(*integers, ...)], [e for e in key if type(e) is not int]
+    return np.asarray(x[tuple(key)])
+
+
+@apply.register
+def _gather_nd(op: ops.GatherND, x: np.ndarray) -> np.ndarray:
+    if isinstance(op.indices, Indices):
+        return np.asarray(x[tuple(np.moveaxis(_values(op.indices), -1, 0))])
+    return np.asarray(x[tuple(map(_values, op.indices))])
+
+
+@apply.register
+def _xla_gather(op: ops.XlaGather, x: np.ndarray) -> np.ndarray:
+    shape, index = _ints(op.output_shape), _values(op.index)
+    if 0 in shape:
+        return np.empty(shape, x.dtype)
+    grid = np.indices(shape, sparse=True)
+    others = [line for k, line in enumerate(grid) if k not in op.offset_dims]
+    batch: dict[int, Any] = dict(zip(op.batch_axes, others, strict=True))
+    place: list[Any] = [0] * x.ndim
+    for entry, k in enumerate(op.start_index_map):
+        starts = index[tuple(batch.get(axis, entry) for axis in range(index.ndim))]
+        place[k] = np.clip(starts, 0, x.shape[k] - max(_ints(op.slice_sizes)[k], 1))
+    for k, axis in zip(op.operand_batching_dims, op.start_indices_batching_dims, strict=True):
+        place[k] = batch[axis]
+    for k, axis in zip(op.block_axes, op.offset_dims, strict=True):
+        place[k] = place[k] + grid[axis]
+    return np.broadcast_to(x[tuple(place)], shape)
+
+
+@apply.register
+def _gather(op: ops.Gather, x: np.ndarray) -> np.ndarray:
+    shape = _ints(op.shape)
+    if 0 in shape:
+        return np.empty(shape, x.dtype)
+    index, picked = op.variables(len(op.uses))
+    known: dict[Any, Any] = dict(zip(index, np.indices(shape, sparse=True), strict=True))
+
+    def read(array: np.ndarray, cell: Any) -> Any:
+        places = zip(Evaluator([as_expr(i) for i in cell]).over(known), array.shape, strict=True)
+        return array[tuple(np.asarray(np.clip(i, 0, n - 1), np.int64) for i, n in places)]
+
+    for name, pick in reversed(list(zip(picked, op.uses, strict=True))):
+        values, (n,) = read(_values(pick.indices), pick.cell), _ints((pick.extent,))
+        known[name] = np.clip(values, 0, n - 1) if pick.clamps else values % n
+    result = np.array(np.broadcast_to(read(x, op.index), shape or (1,)))
+    np.copyto(result, _filled((), op.value, x), where=Evaluator([op.where]).over(known)[0])
+    return result.reshape(shape)
 
 
 def _forward(index_map: IndexMap, x: np.ndarray, value: Value | None) -> np.ndarray:

@@ -10,6 +10,9 @@ from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.sizes import Shape, product, tidy_size
 from layoutir.ir.access import axes
 
+# The fill of an operand's cells whose values are not used.
+ANY_BYTES = b""
+
 
 def output_axes(rank: int) -> tuple[Expr, ...]:
     """The variables of `Axis.position`."""
@@ -43,6 +46,8 @@ class Box:
     """The output's index at a cell of the box. Only the proof of a Plan uses it."""
     when: Expr = ex.TRUE
     """At sizes that do not meet this, the box has no cells."""
+    operands: tuple[Box, ...] = ()
+    """In a joint Plan, the same cells as they are read from each operand."""
 
     @property
     def cells(self) -> IntLike:
@@ -65,7 +70,8 @@ class Box:
     def formulas(self) -> list[Expr]:
         """Everything that a kernel computes for this box."""
         extents = (ex.as_expr(axis.extent) for axis in self.axes)
-        return [self.when, *extents, self.source, self.target, *(guard for guard, _ in self.fills)]
+        own = [self.when, *extents, self.source, self.target, *(guard for guard, _ in self.fills)]
+        return [*own, *(formula for operand in self.operands for formula in operand.formulas)]
 
     def with_sizes(self, values: Mapping[Expr, int]) -> Box:
         """The same box where some sizes have these values, less the axes of one cell."""
@@ -118,6 +124,8 @@ class Plan:
     strides: Shape = ()
     out_strides: Shape = ()
     output_shape: Shape = ()
+    read_per_cell: int | None = None
+    """How many bytes are read for each cell of the output, if not as many as are written."""
 
     @property
     def output_bytes(self) -> IntLike:

@@ -7,17 +7,18 @@ from dataclasses import replace
 
 from layoutir.arith import expr as ex
 from layoutir.arith.domain import Domain
-from layoutir.arith.expr import IntLike
+from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.intervals import fits_int64
+from layoutir.arith.normal import Scope
 from layoutir.arith.poly import ZERO, of_atom
 from layoutir.arith.sizes import Shape, dense_strides, dot
 from layoutir.errors import LayoutError
-from layoutir.ir.access import Read, at, axes
+from layoutir.ir.access import Access, Read, at, axes
 from layoutir.ir.chain import Chain
 from layoutir.ir.values import Constant, numpy_dtype
 from layoutir.plan.boxes import Axis, Box, Plan, output_axes
 from layoutir.plan.estimates import typical
-from layoutir.plan.refinement import Piece, as_size
+from layoutir.plan.refinement import Piece, Source, as_size, replaced_in
 from layoutir.simplify.exact import simplest_access
 
 MAX_BOXES = 40
@@ -38,16 +39,39 @@ def make_plan(
     out_strides = dense_strides(shape, itemsize) if out_strides is None else tuple(out_strides)
     if 0 in shape:
         return Plan(itemsize, (), strides, out_strides, shape)
-    if most_boxes is None:
-        most_boxes = MAX_SYMBOLIC_BOXES if chain.sizes else MAX_BOXES
-    pieces = _refine(_whole(chain, itemsize, strides, out_strides), most_boxes)
-    boxes = sorted((_as_box(p, out_strides) for p in pieces), key=lambda box: typical(box.dst))
-    return Plan(itemsize, tuple(boxes), strides, out_strides, shape)
+    source = source_of(simplest_access(chain), strides, itemsize)
+    boxes = aligned_boxes(chain, [source], out_strides, chain.requirement, most_boxes)
+    return Plan(itemsize, tuple(box for (box,) in boxes), strides, out_strides, shape)
 
 
-def _whole(chain: Chain, itemsize: int, strides: Shape, out_strides: Shape) -> Piece:
+def source_of(access: Access, strides: Shape, itemsize: int) -> Source:
+    fills, offset = [], ex.as_expr(0)
+    for case in access.cases:
+        if isinstance(case.result, Read):
+            offset = dot(strides, case.result.index)
+        else:
+            data = case.result.data if isinstance(case.result, Constant) else bytes(itemsize)
+            fills.append((case.guard, data))
+    return Source(fills, offset)
+
+
+def aligned_boxes(
+    chain: Chain,
+    sources: Sequence[Source],
+    out_strides: Shape,
+    given: Expr,
+    most: int | None = None,
+) -> list[list[Box]]:
+    """Parts that tile the chain's output, each as a box for each source, all with the same axes."""
+    if most is None:
+        most = MAX_SYMBOLIC_BOXES if chain.sizes else MAX_BOXES
+    pieces = _refine(_whole(chain, sources, out_strides, given), most)
+    return sorted((_as_boxes(p, out_strides) for p in pieces), key=lambda b: typical(b[0].dst))
+
+
+def _whole(chain: Chain, sources: Sequence[Source], out_strides: Shape, given: Expr) -> Piece:
     """All of the output, with its axes ordered and turned so that its addresses rise."""
-    sizes, rank = Domain(given=chain.requirement).scope(), len(out_strides)
+    sizes, rank = Domain(given=given).scope(), len(out_strides)
     spans, index = [], []
     for var, position, size, stride in zip(
         axes(rank), output_axes(rank), chain.output_shape, out_strides, strict=True
@@ -56,16 +80,9 @@ def _whole(chain: Chain, itemsize: int, strides: Shape, out_strides: Shape) -> P
         step = as_size(sizes.form(-stride if turned else stride))
         spans.append(Axis(var, extent, 0, step, extent - 1 - position if turned else position))
         index.append(extent - 1 - var if turned else var)
-    if out_strides != dense_strides(chain.output_shape, itemsize):
+    if out_strides != dense_strides(chain.output_shape, numpy_dtype(chain.dtype).itemsize):
         spans.sort(key=lambda axis: -typical(axis.dst))
-    fills, offset = [], ex.as_expr(0)
-    for case in (case.substituted(at(index)) for case in simplest_access(chain).cases):
-        if isinstance(case.result, Read):
-            offset = dot(strides, case.result.index)
-        else:
-            data = case.result.data if isinstance(case.result, Constant) else bytes(itemsize)
-            fills.append((case.guard, data))
-    return Piece.of(sizes, spans, index, fills, offset)
+    return Piece.of(sizes, spans, index, [replaced_in(source, at(index)) for source in sources])
 
 
 def _refine(whole: Piece, most_boxes: int) -> list[Piece]:
@@ -82,39 +99,54 @@ def _refine(whole: Piece, most_boxes: int) -> list[Piece]:
     return done + pending
 
 
-def _as_box(piece: Piece, out_strides: Shape) -> Box:
-    sizes, (weights, src) = piece.sizes, piece.offset.by_varying_part()
-    strides = {atom.expr: weight for atom, weight in weights.items() if atom.op == "index"}
-    detours = tuple((w * of_atom(a)).to_expr() for a, w in weights.items() if a.op != "index")
-    fills = tuple((test.to_expr(), data) for test, data in piece.fills)
-    irregular = ex.variables(*detours, *(guard for guard, _ in fills))
+def _as_boxes(piece: Piece, out_strides: Shape) -> list[Box]:
+    sizes, boxes = piece.sizes, []
     corner = ex.substitute_all(piece.index, {axis.var: 0 for axis in piece.axes})
-    merged, index = list[Axis](), piece.index
-    for axis in piece.axes:
-        extent, step = sizes.form(axis.extent), strides.get(axis.var, ZERO)
+    dst = as_size(sizes.form(dot(out_strides, corner)))
+    for reading in piece.readings:
+        weights, src = reading.offset.by_varying_part()
+        strides = {atom.expr: weight for atom, weight in weights.items() if atom.op == "index"}
+        detours = tuple((w * of_atom(a)).to_expr() for a, w in weights.items() if a.op != "index")
+        spans = tuple(replace(a, src=as_size(strides.get(a.var, ZERO))) for a in piece.axes)
+        fills = tuple(reading.as_source().fills)
+        boxes.append(Box(spans, as_size(src), dst, detours, fills, piece.index, piece.when))
+    boxes = _merged(boxes, sizes)
+    for box in boxes:
+        ranges = {axis.var: (0, typical(axis.extent) - 1) for axis in box.axes}
+        # With symbolic sizes, the kernel makes this check at each call.
+        if not (ex.variables(*box.formulas, kind="size") or fits_int64(box.formulas, ranges)):
+            raise LayoutError(
+                "the chain's index arithmetic may overflow 64 bits; use smaller constants"
+            )
+    return boxes
+
+
+def _merged(boxes: Sequence[Box], sizes: Scope) -> list[Box]:
+    """Join each axis with the one before it, if the two lie end to end in all of the boxes."""
+    irregular = ex.variables(*(x for b in boxes for x in (*b.detours, *(g for g, _ in b.fills))))
+    merged, index = list[list[Axis]](), boxes[0].index
+    for spans in zip(*(box.axes for box in boxes), strict=True):
+        axis, extent = spans[0], sizes.form(spans[0].extent)
         count = as_size(sizes.apply("max", extent, ZERO))
-        axis = replace(axis, extent=count, src=as_size(step))
-        outer = merged[-1] if merged else None
+        axis = replace(axis, extent=count)
         if (
-            outer is not None
-            and sizes.forms([outer.src, outer.dst])
-            == [step * extent, sizes.form(axis.dst) * extent]
-            and not (outer.var in irregular or axis.var in irregular)
+            merged
+            and not (merged[-1][0].var in irregular or axis.var in irregular)
+            and all(
+                sizes.forms([a.src, a.dst]) == [x * extent for x in sizes.forms([b.src, b.dst])]
+                for a, b in zip(merged[-1], spans, strict=True)
+            )
         ):
+            outer = merged.pop()[0]
             digits = {outer.var: axis.var // count, axis.var: axis.var % count}
             index = ex.substitute_all(index, digits)
             axis = replace(
                 axis,
-                extent=as_size(sizes.form(merged.pop().extent * count)),
+                extent=as_size(sizes.form(outer.extent * count)),
                 position=outer.position * count + axis.position,
             )
-        merged.append(axis)
-    dst = as_size(sizes.form(dot(out_strides, corner)))
-    box = Box(tuple(merged), as_size(src), dst, detours, fills, index, piece.when)
-    ranges = {axis.var: (0, typical(axis.extent) - 1) for axis in merged}
-    # With symbolic sizes, the kernel makes this check at each call.
-    if not (ex.variables(*box.formulas, kind="size") or fits_int64(box.formulas, ranges)):
-        raise LayoutError(
-            "the chain's index arithmetic may overflow 64 bits; use smaller constants"
-        )
-    return box
+        merged.append([replace(axis, src=span.src) for span in spans])
+    return [
+        replace(box, axes=tuple(spans[k] for spans in merged), index=index)
+        for k, box in enumerate(boxes)
+    ]

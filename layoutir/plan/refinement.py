@@ -7,8 +7,9 @@ cells. The choice affects speed alone. A piece is empty at sizes that make an ex
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from layoutir.arith import expr as ex
 from layoutir.arith.conditions import ALWAYS, NEVER, Test, assume, normal_test
@@ -32,29 +33,24 @@ def as_size(x: Poly) -> IntLike:
     return x.const if x.is_const else x.to_expr()
 
 
-@dataclass(frozen=True)
-class Piece:
-    axes: tuple[Axis, ...]
-    index: tuple[Expr, ...]
+class Source(NamedTuple):
+    """One input: the fills in order of priority, and the byte that any other cell is read at."""
+
+    fills: Fills
+    offset: Expr
+
+
+class Reading(NamedTuple):
+    """A `Source` in normal form."""
+
     fills: tuple[tuple[Test, bytes], ...]
     offset: Poly
-    sizes: Scope
-    """What holds of the sizes, given `when`, even if an extent is 0."""
-    scope: Scope
-    """What holds at each of its cells."""
-    when: Expr = ex.TRUE
 
     @classmethod
-    def of(
-        cls, sizes: Scope, axes: Sequence[Axis], index: Sequence[Expr], fills: Fills, offset: Expr
-    ) -> Piece:
-        single = {axis.var: 0 for axis in axes if axis.extent == 1}
-        kept, offset = tuple(a for a in axes if a.var not in single), ex.substitute(offset, single)
-        scope = sizes.fork()
-        scope.learn_axes({axis.var: axis.extent for axis in kept})
-        reading, tests = scope.fork(), []
-        for guard, data in fills:
-            test = normal_test(reading, ex.substitute(guard, single))
+    def of(cls, scope: Scope, source: Source) -> Reading:
+        reading, tests, offset = scope.fork(), [], source.offset
+        for guard, data in source.fills:
+            test = normal_test(reading, guard)
             if test != NEVER:
                 tests.append((test, data))
             if test == ALWAYS:
@@ -63,8 +59,44 @@ class Piece:
                     tests = tests[-1:]
                 break
             assume(reading, test.negated())
-        index = ex.substitute_all(index, single)
-        return cls(kept, index, tuple(tests), reading.form(offset), sizes, scope)
+        return cls(tuple(tests), reading.form(offset))
+
+    def as_source(self) -> Source:
+        return Source([(test.to_expr(), data) for test, data in self.fills], self.offset.to_expr())
+
+
+def replaced_in(source: Source, table: Mapping[Expr, IntLike]) -> Source:
+    offset, *guards = _replaced([source.offset, *(guard for guard, _ in source.fills)], table)
+    return Source([(g, data) for g, (_, data) in zip(guards, source.fills, strict=True)], offset)
+
+
+def _replaced(roots: Sequence[Expr], table: Mapping[Expr, IntLike]) -> list[Expr]:
+    """As `substitute_all`, but for any node."""
+    return ex.fold(
+        roots, lambda x, args: ex.as_expr(table[x]) if x in table else ex.rebuild(x, args)
+    )
+
+
+@dataclass(frozen=True)
+class Piece:
+    axes: tuple[Axis, ...]
+    index: tuple[Expr, ...]
+    readings: tuple[Reading, ...]
+    sizes: Scope
+    """What holds of the sizes, given `when`, even if an extent is 0."""
+    scope: Scope
+    """What holds at each of its cells."""
+    when: Expr = ex.TRUE
+
+    @classmethod
+    def of(
+        cls, sizes: Scope, axes: Sequence[Axis], index: Sequence[Expr], sources: Sequence[Source]
+    ) -> Piece:
+        single = {axis.var: 0 for axis in axes if axis.extent == 1}
+        kept, scope = tuple(axis for axis in axes if axis.var not in single), sizes.fork()
+        scope.learn_axes({axis.var: axis.extent for axis in kept})
+        readings = tuple(Reading.of(scope, replaced_in(source, single)) for source in sources)
+        return cls(kept, ex.substitute_all(index, single), readings, sizes, scope)
 
     @property
     def cells(self) -> int:
@@ -72,10 +104,12 @@ class Piece:
 
     def refined(self) -> list[Piece] | None:
         """Simpler pieces that tile this one, or None if no move helps."""
-        comparisons = [leaf for test, _ in self.fills for leaf in test.comparisons()]
-        sums = [*(leaf.poly for leaf in comparisons), self.offset]
+        tests = dict.fromkeys(test for reading in self.readings for test, _ in reading.fills)
+        comparisons = [leaf for test in tests for leaf in test.comparisons()]
+        guards = [leaf.poly for leaf in comparisons]
+        sums = [*guards, *(reading.offset for reading in self.readings)]
         atoms = dict.fromkeys(a for x in sums for a in x.atoms() if a.args and a.varies)
-        if self.sizes.symbolic and self._has_long_rows([*sums[:-1], *map(of_atom, atoms)]):
+        if self.sizes.symbolic and self._has_long_rows([*guards, *map(of_atom, atoms)]):
             return None
         moves = [
             *(self._at_zero(leaf.poly, leaf.op != ">=") for leaf in comparisons),
@@ -86,7 +120,9 @@ class Piece:
     def _has_long_rows(self, formulas: Sequence[Poly]) -> bool:
         """Whether the formulas change only between long rows, and so cost next to nothing."""
         irregular = {atom.expr for x in formulas for atom in x.atoms()}
-        weights = {atom.expr: w for atom, w in self.offset.by_varying_part()[0].items()}
+        weights = {
+            atom.expr: w for atom, w in self.readings[-1].offset.by_varying_part()[0].items()
+        }
         run = 0
         for axis in reversed(self.axes):
             if axis.var in irregular or weights.get(axis.var) != self.sizes.form(axis.dst):
@@ -214,14 +250,9 @@ class Piece:
                     yield self._cut(axis, edge)
 
     def _rewritten(self, table: dict[Expr, Expr], axes: Sequence[Axis]) -> Piece:
-        roots = [self.offset.to_expr(), *(test.to_expr() for test, _ in self.fills), *self.index]
-        offset, *rest = ex.fold(
-            roots, lambda node, args: table[node] if node in table else ex.rebuild(node, args)
-        )
-        fills = [(guard, data) for guard, (_, data) in zip(rest, self.fills, strict=False)]
-        return replace(
-            Piece.of(self.sizes, axes, rest[len(fills) :], fills, offset), when=self.when
-        )
+        sources = [replaced_in(reading.as_source(), table) for reading in self.readings]
+        piece = Piece.of(self.sizes, axes, _replaced(self.index, table), sources)
+        return replace(piece, when=self.when)
 
     def _with(self, old: Axis, new: tuple[Axis, ...], value: Expr) -> Piece:
         place = self.axes.index(old)

@@ -20,7 +20,7 @@ from layoutir.arith import expr as ex
 from layoutir.arith.evaluate import evaluate_on_grid
 from layoutir.arith.expr import Expr, IntLike
 from layoutir.plan import shuffles
-from layoutir.plan.boxes import Box
+from layoutir.plan.boxes import ANY_BYTES, Box
 from layoutir.plan.estimates import usual
 from layoutir.plan.shuffles import Content, Literal, Load, Network, Shuffle
 
@@ -34,7 +34,7 @@ _OPERATIONS_PER_VECTOR = 10
 _FAR_BITS, _BITS_PER_FAR_AXIS = 70, 16
 # A symbolic axis that never grows this long, such as a ragged edge, stays outside the tile.
 _SHORTEST_SYMBOLIC_AXIS = 64
-_LONG = 1001
+LONG = 1001
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,11 @@ class Tile:
         return far, load.offset - (digits << _FAR_BITS)
 
     @property
+    def leading(self) -> Tile:
+        """The tile as it reads the box's own source."""
+        return self
+
+    @property
     def bytes_read(self) -> int:
         return self.network.unit * sum(v.lanes for v in self.network.values if isinstance(v, Load))
 
@@ -91,7 +96,7 @@ class _Axis(NamedTuple):
     is_symbolic: bool
 
 
-class _Box(NamedTuple):
+class StandIn(NamedTuple):
     axes: tuple[_Axis, ...]
     detours: tuple[Expr, ...]
     fills: tuple[tuple[Expr, bytes], ...]
@@ -99,14 +104,17 @@ class _Box(NamedTuple):
 
 
 def choose_tile(
-    box: Box, itemsize: int, vectors: Vectors, line: int = 0, longest: int = _LONG
+    box: Box, itemsize: int, vectors: Vectors, line: int = 0, longest: int = LONG
 ) -> Tile:
     """The tile with the fewest operations per cell among those that fit in the registers.
 
     Given a `line`, only tiles that try to write that many consecutive bytes are considered. A tile
     takes at most `longest` cells along a symbolic axis, and serves only sizes that have as many.
     """
+    return _choose(stand_in(box, itemsize, longest), vectors, line)
 
+
+def stand_in(box: Box, itemsize: int, longest: int) -> StandIn:
     def known(stride: IntLike, k: int) -> int:
         return stride if isinstance(stride, int) else 1 << _FAR_BITS + _BITS_PER_FAR_AXIS * k
 
@@ -126,11 +134,11 @@ def choose_tile(
         )
         for k, a in enumerate(box.axes)
     )
-    return _choose(_Box(axes, box.detours, box.fills, itemsize), vectors, line)
+    return StandIn(axes, box.detours, box.fills, itemsize)
 
 
 @lru_cache(maxsize=64)
-def _choose(box: _Box, vectors: Vectors, line: int) -> Tile:
+def _choose(box: StandIn, vectors: Vectors, line: int) -> Tile:
     options = dict.fromkeys(_options(box, vectors.width, line))
     single = (tuple(1 for _ in box.axes), frozenset[Expr](), max(vectors.width, box.itemsize))
     fitting = [
@@ -139,7 +147,7 @@ def _choose(box: _Box, vectors: Vectors, line: int) -> Tile:
         # Being rid of a formula is worth a few spilled registers.
         if math.prod(sizes) * box.itemsize <= vectors.count * width * (2 if inside else 1)
     ]
-    tiles = [_build(box, vectors, *option) for option in (*fitting, single)]
+    tiles = [build(box, vectors, *option) for option in (*fitting, single)]
     longest = _OPERATIONS_PER_VECTOR * vectors.count
     return min(tiles, key=lambda t: (len(t.network.values) > longest, _cost(box, vectors, t)))
 
@@ -163,23 +171,32 @@ def _operations(network: Network, vectors: Vectors) -> float:
     return total
 
 
-def _cost(box: _Box, vectors: Vectors, tile: Tile) -> float:
+def _cost(box: StandIn, vectors: Vectors, tile: Tile) -> float:
     """Operations for the whole box. The last tile on a ragged axis overlaps the one before."""
-    count = math.prod(-(-axis.extent // t) for axis, t in zip(box.axes, tile.sizes, strict=True))
+    return tile_count(box, tile) * tile_cost(tile, vectors)
+
+
+def tile_count(box: StandIn, tile: Tile) -> int:
+    return math.prod(-(-axis.extent // t) for axis, t in zip(box.axes, tile.sizes, strict=True))
+
+
+def tile_cost(tile: Tile, vectors: Vectors) -> float:
     formulas = _RUN_TIME_FORMULA_COST * (len(tile.detours) + len(tile.fills))
-    return count * (_operations(tile.network, vectors) + _LOOP_COST + formulas)
+    return _operations(tile.network, vectors) + _LOOP_COST + formulas
 
 
-def _formulas(box: _Box) -> list[frozenset[Expr]]:
+def _formulas(box: StandIn) -> list[frozenset[Expr]]:
     """The variables of each detour, and those of all guards together, since they have an order."""
-    guards = frozenset(ex.variables(*(guard for guard, _ in box.fills)))
-    return [guards, *(frozenset(ex.variables(detour)) for detour in box.detours)]
+    return [_inputs(*(guard for guard, _ in box.fills)), *map(_inputs, box.detours)]
 
 
-def _options(
-    box: _Box, vector_bytes: int, line: int
-) -> Iterator[tuple[tuple[int, ...], frozenset[Expr], int]]:
-    """(tile sizes, the irregular axes that lie inside, bytes in a vector)."""
+def _inputs(*formulas: Expr) -> frozenset[Expr]:
+    """What has no value until run time."""
+    return frozenset([*ex.variables(*formulas), *ex.lookups(*formulas, unknown=True)])
+
+
+def irregular_axes(box: StandIn) -> tuple[frozenset[Expr], frozenset[Expr]]:
+    """The axes that a formula names, and those of them that are short enough to lie in a tile."""
     groups: list[frozenset[Expr]] = []
     for variables in filter(None, _formulas(box)):
         linked = [group for group in groups if group & variables]
@@ -190,6 +207,14 @@ def _options(
     for group in sorted(groups, key=lambda g: max(a.dst for a in box.axes if a.var in g)):
         if math.prod(a.extent for a in box.axes if a.var in small | group) <= _MOST_IRREGULAR_CELLS:
             small |= group
+    return irregular, small
+
+
+def _options(
+    box: StandIn, vector_bytes: int, line: int
+) -> Iterator[tuple[tuple[int, ...], frozenset[Expr], int]]:
+    """(tile sizes, the irregular axes that lie inside, bytes in a vector)."""
+    irregular, small = irregular_axes(box)
     widths = [w for w in (vector_bytes, vector_bytes // 2, vector_bytes // 4) if w >= 16]
     for inside, src_width, dst_width, src_exact, dst_exact in itertools.product(
         {small: 0, frozenset(): 0}, widths, widths, (True, False), (True, False)
@@ -197,17 +222,17 @@ def _options(
         sizes = {axis: axis.extent if axis.var in inside else 1 for axis in box.axes}
         free = [axis for axis in box.axes if axis.var in inside or axis.var not in irregular]
         writes, reads = [(a, a.dst) for a in free], [(a, abs(a.src)) for a in free if a.src]
-        _grow(sizes, writes, box.itemsize, line or dst_width, dst_exact or bool(line), slack=1)
-        _grow(sizes, reads, box.itemsize, src_width, src_exact, slack=4)
+        grow(sizes, writes, box.itemsize, line or dst_width, dst_exact or bool(line), slack=1)
+        grow(sizes, reads, box.itemsize, src_width, src_exact, slack=4)
         yield tuple(sizes.values()), inside, max(src_width, dst_width)
         if math.prod(sizes.values()) * box.itemsize < _UNROLLED_BYTES:
             writes = [(axis, stride) for axis, stride in writes if not axis.is_symbolic]
-            _grow(sizes, writes, box.itemsize, _UNROLLED_BYTES, exact=True, slack=1)
+            grow(sizes, writes, box.itemsize, _UNROLLED_BYTES, exact=True, slack=1)
             if all(axis.extent % sizes[axis] == 0 for axis, _ in writes):
                 yield tuple(sizes.values()), inside, max(src_width, dst_width)
 
 
-def _grow(
+def grow(
     sizes: dict[_Axis, int],
     strides: list[tuple[_Axis, int]],
     itemsize: int,
@@ -234,12 +259,12 @@ def _offsets(sizes: Sequence[int], strides: Sequence[int]) -> list[int]:
     return offsets
 
 
-def _build(
-    box: _Box, vectors: Vectors, sizes: tuple[int, ...], inside: frozenset[Expr], width: int
+def build(
+    box: StandIn, vectors: Vectors, sizes: tuple[int, ...], inside: frozenset[Expr], width: int
 ) -> Tile:
     unit = min(box.itemsize, _WIDEST_LANE)
     starts = range(0, box.itemsize, unit)
-    fixed = [detour for detour in box.detours if inside.issuperset(ex.variables(detour))]
+    fixed = [detour for detour in box.detours if _inputs(detour) <= inside]
     fills_are_fixed = _formulas(box)[0] <= inside
     fills = box.fills if fills_are_fixed else ()
     grid = {axis.var: range(size) for axis, size in zip(box.axes, sizes, strict=True)}
@@ -261,7 +286,12 @@ def _build(
         next((data for (_, data), holds in zip(fills, guards, strict=True) if holds[k]), at + more)
         for k, (at, more) in enumerate(zip(sources, detours, strict=True))
     ]
-    late = () if fills_are_fixed else box.fills
+    # Lanes that nobody uses repeat a neighbour, which costs no blend.
+    used = [cell for cell in cells if cell != ANY_BYTES] or [bytes(box.itemsize)]
+    cells = list(
+        itertools.accumulate(cells, lambda a, b: a if b == ANY_BYTES else b, initial=used[0])
+    )[1:]
+    late = [fill for fill in box.fills if not fills_are_fixed and fill[1] != ANY_BYTES]
     return Tile(
         sizes,
         network(cells),

@@ -31,6 +31,7 @@ def verify_tile(tile: Tile, box: Box, itemsize: int) -> None:
     whole = {axis.var for axis, size in pairs if axis.extent == size}
     if (
         not whole.issuperset(inside)
+        or ex.lookups(*detours, *(guard for guard, _ in fills), unknown=True)
         or any(axis.var in outside and size > 1 for axis, size in pairs)
         or late_guards not in ([], [guard for guard, _ in box.fills])
         or sorted(map(str, [*detours, *tile.detours])) != sorted(map(str, box.detours))

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from layoutir import hooks
 from layoutir.arith import expr as ex
 from layoutir.arith.convert import to_condition
@@ -17,6 +19,7 @@ from layoutir.arith.reader import MAX_NESTING, ExprReader, NodeError
 from layoutir.arith.sizes import Shape, to_shape, to_size
 from layoutir.errors import LayoutError
 from layoutir.ir.index_map import IndexMap
+from layoutir.ir.indices import Indices, as_array
 from layoutir.ir.values import Constant, dtype_name, undef
 
 _NAMED_VALUES = {"undef": undef, "inf": math.inf, "nan": math.nan, "newaxis": None}
@@ -32,6 +35,10 @@ class Bits:
 
     def as_constant(self, dtype: str) -> Constant:
         return Constant.from_bits(self.pattern, dtype)
+
+
+class ListLiteral(tuple[Any, ...]):
+    """A list. It differs from a tuple only as a key, or where index arrays stand."""
 
 
 @contextmanager
@@ -53,7 +60,14 @@ def plain_name(node: ast.expr) -> str | None:
 
 
 def _item_count(value: Any) -> int:
+    if isinstance(value, np.ndarray):
+        return value.size
     return 1 + sum(map(_item_count, value)) if isinstance(value, tuple) else 1
+
+
+def _written_items(node: ast.expr) -> int:
+    """Names can make a short text expand without bound, but what is written out is as it is."""
+    return sum(isinstance(part, ast.expr) for part in ast.walk(node))
 
 
 class ArgumentReader:
@@ -91,9 +105,11 @@ class ArgumentReader:
                 return node.value
             case ast.List() | ast.Tuple():
                 items = tuple(self.value(item, depth) for item in node.elts)
-                if _item_count(items) > _MAX_ITEMS:
-                    raise LayoutError(f"this list has more than {_MAX_ITEMS} items")
-                return items
+                if _item_count(items) > _MAX_ITEMS and _item_count(items) > _written_items(node):
+                    raise LayoutError(f"this list expands to more than {_MAX_ITEMS} items")
+                return ListLiteral(items) if isinstance(node, ast.List) else items
+            case ast.Subscript() if plain_name(node.value) == "s_":
+                return self.key(node.slice)
             case ast.Slice():
                 parts = (node.lower, node.upper, node.step)
                 return slice(*(part and self.value(part, depth) for part in parts))
@@ -126,6 +142,21 @@ class ArgumentReader:
             raise
         except (TypeError, ValueError, OverflowError) as error:
             raise LayoutError(f"bad arguments: {error}") from None
+
+    def key(self, node: ast.expr) -> Any:
+        key = self.value(node)
+        return list(key) if isinstance(key, ListLiteral) else key
+
+    def placeholder(self, param: ast.arg) -> Indices:
+        """A parameter such as `rows: Indices["k"]`."""
+        node = param.annotation
+        if not (isinstance(node, ast.Subscript) and plain_name(node.value) == "Indices"):
+            raise NodeError(
+                "a chain takes one tensor, then only arrays such as `g: Indices[4]`", param
+            )
+        with located(node):
+            self.names[param.arg] = array = Indices(self.value(node.slice), param.arg)
+        return array
 
     def condition(self, node: ast.expr) -> Expr:
         """A condition on sizes, quoted or not."""
@@ -185,7 +216,13 @@ def _bits(pattern: int) -> Bits:
     return Bits(pattern)
 
 
+def _array(values: Any, *, shape: Any = None) -> np.ndarray:
+    array = as_array(values, "an array")
+    return array if shape is None else array.reshape(shape)
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "array": _array,
     "IndexMap": IndexMap,
     "layout": lambda *args, **kwargs: hooks.call("named_layout", *args, **kwargs),
     "float": float,

@@ -18,6 +18,7 @@ from layoutir.arith.search import find
 from layoutir.errors import LayoutError, ParseError
 from layoutir.ir.chain import Chain
 from layoutir.ir.index_map import IndexMap
+from layoutir.ir.indices import Indices, to_indices
 from layoutir.syntax.arguments import ArgumentReader, Bits, located, plain_name
 from layoutir.syntax.program import CLAIM_KINDS, Claim, Program
 
@@ -37,6 +38,10 @@ _METHODS = {
         "broadcast_to",
         "reindex",
         "fill",
+        "getitem",
+        "gather",
+        "gather_nd",
+        "xla_gather",
         "assume",
         "require",
     )
@@ -177,7 +182,7 @@ class _FileReader:
         signature = function.args
         params = [*signature.posonlyargs, *signature.args]
         extras = signature.vararg or signature.kwarg or signature.kwonlyargs or signature.defaults
-        if len(params) != 1 or extras or params[0].annotation is None:
+        if not params or extras or params[0].annotation is None:
             raise NodeError(
                 "a chain takes one typed tensor, as in `def f(x: Tensor[4, 8]):`", function
             )
@@ -185,6 +190,7 @@ class _FileReader:
         body = _Body(
             {params[0].arg: Chain(shape, dtype or "float32")}, ArgumentReader(self._arguments.names)
         )
+        arrays = tuple(body.arguments.placeholder(param) for param in params[1:])
         statements = [statement for statement in function.body if not _is_ignored(statement)]
         last = statements.pop() if statements else function
         for statement in statements:
@@ -192,7 +198,13 @@ class _FileReader:
                 self._statement(statement, body)
         if not isinstance(last, ast.Return) or last.value is None:
             raise NodeError(f"`{function.name}` must end by returning a tensor", last)
-        return self._checked(self._tensor(last.value, body), function.returns, body)
+        chain = self._checked(self._tensor(last.value, body), function.returns, body)
+        if chain.indices != arrays:
+            used = ", ".join(array.name for array in chain.indices) or "none"
+            raise NodeError(
+                f"list the index arrays in the order of their first use: {used}", function
+            )
+        return chain
 
     def _statement(self, statement: ast.stmt, body: _Body) -> None:
         assignment = _assignment(statement)
@@ -215,9 +227,9 @@ class _FileReader:
                 isinstance(arg, ast.Name) and arg.id in body.tensors for arg in node.args
             )
             return on_tensor or called in _METHODS or called in self._functions
-        return isinstance(node, ast.Subscript) or (
-            isinstance(node, ast.Name) and node.id in body.tensors
-        )
+        if isinstance(node, ast.Subscript):
+            return plain_name(node.value) != "s_"
+        return isinstance(node, ast.Name) and node.id in body.tensors
 
     def _checked(self, chain: Chain, annotation: ast.expr | None, body: _Body) -> Chain:
         if annotation is not None:
@@ -238,7 +250,7 @@ class _FileReader:
             if isinstance(node, ast.Name) and node.id in body.tensors:
                 return body.tensors[node.id]
             if isinstance(node, ast.Subscript):
-                return self._tensor(node.value, body)[body.arguments.value(node.slice)]
+                return self._tensor(node.value, body)[body.arguments.key(node.slice)]
             if isinstance(node, ast.Call):
                 return self._call(node, body)
             raise LayoutError(f"expected a tensor: {', '.join(body.tensors)}, or an op on one")
@@ -259,9 +271,12 @@ class _FileReader:
             raise LayoutError(f"`{name}` takes the tensor as its first argument")
         chain = self._tensor(operands[0], body)
         if name in self._functions:
-            if len(operands) > 1 or node.keywords:
-                raise LayoutError(f"`{name}` takes one tensor and nothing else")
-            return chain.then(_instantiated(self._chain(name, node), chain))
+            callee = self._chain(name, node)
+            if len(operands) != 1 + len(callee.indices) or node.keywords:
+                others = ", ".join(array.name for array in callee.indices) or "nothing else"
+                raise LayoutError(f"`{name}` takes one tensor and {others}")
+            arrays = [to_indices(body.arguments.value(g), "an index array") for g in operands[1:]]
+            return chain.then(_instantiated(callee, chain, arrays))
         method = getattr(chain, _METHODS[name])
         try:
             bound = inspect.signature(method).bind(
@@ -279,6 +294,8 @@ class _FileReader:
 def _argument(key: str, given: Any, chain: Chain, reader: ArgumentReader) -> Any:
     if key == "more":
         return tuple(map(reader.value, given))
+    if key == "key":
+        return reader.key(given)
     if key == "condition":
         return reader.condition(given)
     value = reader.predicate(given) if key == "where" else reader.value(given)
@@ -287,10 +304,14 @@ def _argument(key: str, given: Any, chain: Chain, reader: ArgumentReader) -> Any
     return value.as_constant(chain.dtype) if isinstance(value, Bits) else value
 
 
-def _instantiated(callee: Chain, argument: Chain) -> Chain:
-    """`callee` with the sizes that are bare extents of its input taken from the argument."""
+def _instantiated(callee: Chain, argument: Chain, arrays: list[Indices]) -> Chain:
+    """`callee` with the sizes that are bare extents of its parameters taken from the arguments."""
     sizes: dict[ex.Expr, ex.IntLike] = {}
-    for declared, actual in zip(callee.input_shape, argument.output_shape, strict=False):
-        if isinstance(declared, ex.Expr) and declared.op == "size":
-            sizes.setdefault(declared, actual)
-    return callee.with_sizes({size: value for size, value in sizes.items() if size != value})
+    given = {own.name: array for own, array in zip(callee.indices, arrays, strict=True)}
+    shapes = [(own.shape, given[own.name].shape) for own in callee.indices]
+    for pair in [(callee.input_shape, argument.output_shape), *shapes]:
+        for declared, actual in zip(*pair, strict=False):
+            if isinstance(declared, ex.Expr) and declared.op == "size":
+                sizes.setdefault(declared, actual)
+    callee = callee.with_sizes({size: value for size, value in sizes.items() if size != value})
+    return callee.with_indices(given) if given else callee

@@ -14,6 +14,7 @@ import numpy as np
 
 from layoutir.arith.sizes import row_major_strides
 from layoutir.errors import LayoutError
+from layoutir.ir.values import dtype_name, numpy_dtype
 from layoutir.targets import dlpack
 
 _ALIGNMENT = 64
@@ -139,7 +140,8 @@ def allocate_like(x: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> tuple
         y = allocate(shape, dtype, aligned=not isinstance(x, np.ndarray | np.generic))
         return y, address_of(y)
     try:
-        tensor = sys.modules["torch"].empty(shape, dtype=x.dtype, device="cpu")
+        torch = sys.modules["torch"]
+        tensor = torch.empty(shape, dtype=getattr(torch, _dtype_text(dtype)), device="cpu")
     except (RuntimeError, TypeError):
         raise _no_memory(shape, dtype) from None
     return tensor, tensor.data_ptr()
@@ -172,18 +174,23 @@ def reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tu
     return sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends) + itemsize
 
 
-def overlap(a: Cells, b: Cells, itemsize: int) -> bool:
+def as_numpy(x: Cells) -> np.ndarray:
+    """A view of the same memory, which keeps it alive."""
+    if isinstance(x.owner, np.ndarray):
+        return x.owner
+    dtype = numpy_dtype(dtype_name(x.dtype))
+    if 0 in x.shape:
+        return np.empty(x.shape, dtype)
+    layout = {"shape": x.shape, "strides": x.strides, "typestr": f"|V{dtype.itemsize}"}
+    interface = {"version": 3, "data": (x.address, not x.writable), **layout}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=x.owner)).view(dtype)
+
+
+def overlap(a: Cells, b: Cells) -> bool:
     """Whether the two share a byte; True also if that is too hard to tell."""
-
-    def view(x: Cells) -> np.ndarray:
-        layout = {"shape": x.shape, "strides": x.strides, "typestr": f"|V{itemsize}"}
-        interface = {"version": 3, "data": (x.address, True), **layout}
-        return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-    if 0 in (*a.shape, *b.shape):
-        return False
+    x, y = as_numpy(a), as_numpy(b)
     try:
-        return bool(np.shares_memory(view(a), view(b), max_work=_OVERLAP_WORK))
+        return np.may_share_memory(x, y) and bool(np.shares_memory(x, y, max_work=_OVERLAP_WORK))
     except np.exceptions.TooHardError:
         return True
 

@@ -12,7 +12,7 @@ from tvm import tirx
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
-from layoutir.tir.expressions import int64, new_variable, node_to_tvm
+from layoutir.tir.expressions import int64, looked_up, new_variable, node_to_tvm
 
 POINTER = tvm.ir.PointerType(tvm.ir.PrimType("uint8"), "global")
 # Kernels address memory in bytes from a raw pointer, so their buffers have no real extent.
@@ -32,6 +32,7 @@ class FunctionBuilder:
         self._blocks: list[list[Any]] = [[]]
         self._known = ChainMap[Expr, Any]()
         self._naturals = set[Expr]()
+        self._tables: dict[str, tuple[Any, IntLike]] = {}
         self._count = 0
 
     def _emit(self, statement: Any) -> None:
@@ -78,6 +79,8 @@ class FunctionBuilder:
         return known[root]
 
     def _is_natural(self, node: Expr) -> bool:
+        if node.op == "lookup":
+            return True
         signs = [arg in self._naturals for arg in node.args]
         if node.op in ("const", "max"):
             return any(signs) if signs else bool(node.leaf >= 0)
@@ -88,6 +91,11 @@ class FunctionBuilder:
             raise AssertionError(f"`{node}` has no value here")
         if not args or ex.is_condition(node):
             return node_to_tvm(node, args)
+        if node.op == "lookup":
+            memory, count = self._tables[node.leaf.name]
+            return self.held(
+                looked_up(node, args, memory, self.tir(ex.maximum(count - 1, 0)), self.held)
+            )
         if node.op in ex.DIVISIONS and self._naturals.issuperset(node.args):
             return self.held(self._divide_naturals(node.op, *args))
         if node.op in ex.DIVISIONS and node.args[1].op != "const":
@@ -120,6 +128,11 @@ class FunctionBuilder:
         """Give sizes their values. Those that are `natural` are never negative."""
         self._known.update({size: self.tir(value) for size, value in sizes.items()})
         self._naturals.update(natural)
+
+    def define_table(self, name: str, pointer: Any, count: IntLike) -> None:
+        """Say where an index array lies. Even an empty one must have a cell to read."""
+        self._tables[name] = self.words(pointer, f"table{len(self._tables)}"), count
+        self.tir(ex.maximum(count - 1, 0))
 
     def _integer(self, value: Any) -> Expr:
         self._count += 1
@@ -217,6 +230,11 @@ class FunctionBuilder:
 
     def call_for_pointer(self, function: str, *args: Any) -> Any:
         return self._named(self.call(function, *args, returns=POINTER), "pointer")
+
+    def call_for_vector(self, function: str, args: Sequence[Any], unit: int, lanes: int) -> Any:
+        """Call a function that gives bytes."""
+        data = self.call(function, *args, returns=_vector_type(1, unit * lanes))
+        return self.held(tirx.reinterpret(_vector_type(unit, lanes), self.held(data)))
 
     def run(self, function: str, *args: Any) -> None:
         self._emit(tirx.Evaluate(self.call(function, *args)))

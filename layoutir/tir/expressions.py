@@ -71,10 +71,36 @@ def node_to_tvm(node: Expr, args: Sequence[Any], dtype: str = "int64") -> Any:
     return tirx.Sub(zero, tirx.FloorDiv(tirx.Sub(zero, args[0]), args[1]))
 
 
+def _at_most(value: Any, last: Any) -> Any:
+    """`value` if it is from 0 to `last`, and otherwise `last`."""
+    dtype = str(value.ty.dtype)
+    return tirx.Cast(dtype, tirx.Min(*(tirx.Cast(f"u{dtype}", x) for x in (value, last))))
+
+
+def in_range(node: Expr, value: Any, limit: Any) -> Any:
+    """A lookup's result, given its table's value. It is below the limit whatever the value is."""
+    dtype = str(value.ty.dtype)
+    zero = integer(0, dtype)
+    last = tirx.Max(tirx.Sub(limit, integer(1, dtype)), zero)
+    if node.leaf.clamps:
+        return tirx.Min(tirx.Max(value, zero), last)
+    return _at_most(tirx.Select(tirx.LT(value, zero), tirx.Add(value, limit), value), last)
+
+
+def looked_up(
+    node: Expr, args: Sequence[Any], memory: Any, last: Any, held: Callable[[Any], Any]
+) -> Any:
+    """A lookup in `memory`. No position after `last` is read, even where a guard discards it."""
+    value = held(tirx.BufferLoad(memory, [_at_most(args[0], last)]))
+    return in_range(node, value, args[1])
+
+
 def all_to_tvm(
     roots: Sequence[IntLike], variables: Mapping[Expr, Any], dtype: str = "int64"
 ) -> list[Any]:
     def visit(node: Expr, args: list[Any]) -> Any:
+        if node.op == "lookup":
+            return in_range(node, variables[ex.table_var(node.leaf.name)](args[0]), args[1])
         if node.op not in ("index", "size"):
             return node_to_tvm(node, args, dtype)
         value = variables[node]

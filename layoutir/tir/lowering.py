@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import tvm
@@ -14,17 +15,24 @@ from layoutir.ir.access import axes
 from layoutir.ir.chain import Chain
 from layoutir.ir.values import numpy_dtype, undef
 from layoutir.simplify.exact import simplest_access
-from layoutir.tir.expressions import UNDEFINED_ZERO, all_to_tvm, constant_to_tvm, new_variable
+from layoutir.tir.expressions import (
+    UNDEFINED_ZERO,
+    all_to_tvm,
+    constant_to_tvm,
+    int64,
+    new_variable,
+)
 from layoutir.tir.nests import Writer, moved_value
 from layoutir.tir.reading import REQUIRES
 from layoutir.tir.shielding import shielded
 from layoutir.tir.statements import called, swapped
 
 _MAX_NODES = 100_000
+_MOST_CONSTANTS = 256
 
 
 def lower_chain(chain: Chain) -> Any:
-    """The parameters are the input, the output, and each size that is not an extent of either."""
+    """The parameters are the input, index arrays, the output, and each size that is no extent."""
     if chain.dtype.startswith("complex"):
         raise LayoutError(f"TVM has no {chain.dtype}; `compile` can still run this chain")
     access = simplest_access(chain)
@@ -34,6 +42,15 @@ def lower_chain(chain: Chain) -> Any:
     if sum(ex.fold(roots, lambda _, operands: 1 + sum(operands))) > _MAX_NODES:
         raise LayoutError("this chain's index is too large a formula for TVM; minimize or split it")
 
+    arrays = [te.placeholder(all_to_tvm(g.shape, sizes), "int64", g.name) for g in chain.indices]
+    tables = {ex.table_var(array.op.name): partial(_cell_of, array) for array in arrays}
+    for table in (node.leaf for node in ex.lookups(*roots) if node.leaf.values is not None):
+        if table.values.size > _MOST_CONSTANTS:
+            raise LayoutError(
+                f"TIR has no constant arrays, so lower writes out at most {_MOST_CONSTANTS} "
+                "indices; use a placeholder, layoutir.Indices"
+            )
+        tables[ex.table_var(table.name)] = partial(_choice, table.values.tolist(), 0)
     # TVM would simplify the name of an undefined value away, so that is put in afterwards.
     stand_in = tirx.call_pure_extern(chain.dtype, UNDEFINED_ZERO)
 
@@ -41,23 +58,50 @@ def lower_chain(chain: Chain) -> Any:
         return constant_to_tvm(undef, chain.dtype) if called(call) == "call_pure_extern" else call
 
     def cell(*index: Any) -> Any:
-        write = Writer(sizes, "int64").knowing(axes(len(index)), index)
+        write = Writer({**sizes, **tables}, "int64").knowing(axes(len(index)), index)
         return moved_value(access, lambda place: source[tuple(place)], chain.dtype, write, stand_in)
 
     target = te.compute(all_to_tvm(chain.output_shape, sizes), cell, name="relayout")
-    extents = (*chain.input_shape, *chain.output_shape)
+    extents = (
+        *chain.input_shape,
+        *chain.output_shape,
+        *(n for g in chain.indices for n in g.shape),
+    )
     scalars = [variable for size, variable in sizes.items() if size not in extents]
-    function = _element_aligned(te.create_prim_func([source, target, *scalars]), chain.dtype)
+    function = _element_aligned(te.create_prim_func([source, *arrays, target, *scalars]))
     function = tvm_ffi.structural_map(function, (tvm.ir.Call, named))
     function, needed = shielded(function), chain.requirement
     return function if needed == ex.TRUE else function.with_attr(REQUIRES, str(needed))
 
 
-def _element_aligned(function: Any, dtype: str) -> Any:
+def _cell_of(array: Any, position: Any) -> Any:
+    index = []
+    for extent in reversed(array.shape):
+        index.append(tirx.FloorMod(position, extent))
+        position = tirx.FloorDiv(position, extent)
+    return array(*reversed(index))
+
+
+def _choice(values: list[int], start: int, position: Any) -> Any:
+    half = len(values) // 2
+    if not half:
+        return int64(values[0])
+    low, high = (
+        _choice(values[:half], start, position),
+        _choice(values[half:], start + half, position),
+    )
+    return tirx.Select(tirx.LT(position, int64(start + half)), low, high)
+
+
+def _element_aligned(function: Any) -> Any:
     """TVM assumes 64-byte alignment without checking it, which most NumPy arrays lack."""
-    alignment = numpy_dtype(dtype).itemsize
     buffers = [
-        (old, tirx.decl_buffer(old.shape, old.dtype, old.name, data_alignment=alignment))
+        (
+            old,
+            tirx.decl_buffer(
+                old.shape, old.dtype, old.name, data_alignment=numpy_dtype(str(old.dtype)).itemsize
+            ),
+        )
         for old in function.params
         if tirx.is_buffer_var(old)
     ]

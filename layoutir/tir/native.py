@@ -70,7 +70,7 @@ def link(module: Any) -> bytes:
         with tempfile.TemporaryDirectory() as folder:
             code, library = Path(folder, "kernel.o"), Path(folder, "kernel.so")
             module.write_to_file(str(code), "o")
-            command = [program, "-shared", *options, str(code), "-o", str(library)]
+            command = [program, "-shared", *options, str(code), "-lm", "-o", str(library)]
             subprocess.run(command, check=True, capture_output=True, text=True)
             return library.read_bytes()
     except subprocess.CalledProcessError as error:

@@ -54,11 +54,16 @@ def fenced(shape, dtype, at_end, offset=0):
 
 def check(kernel, x, expected, offsets=(0,), **options):
     for offset in offsets:
-        out, around, inside = fenced(expected.shape, x.dtype, at_end=False, offset=offset)
+        out, around, inside = fenced(expected.shape, expected.dtype, at_end=False, offset=offset)
         wanted = around.copy()
         wanted[inside] = np.frombuffer(expected.tobytes(), np.uint8)
         assert kernel(x, out=out, **options) is out
-        assert np.array_equal(around, wanted), (kernel.chain, x.shape, x.strides, options)
+        assert np.array_equal(around, wanted), (
+            getattr(kernel, "chain", ""),
+            x.shape,
+            x.strides,
+            options,
+        )
 
 
 def needs(*programs):
@@ -83,4 +88,9 @@ def check_into_view(rng, kernel, x, expected, **options):
     out[...] = expected
     wanted, around[:] = around.copy(), before
     kernel(x, out=out, **options)
-    assert np.array_equal(around, wanted), (kernel.chain, x.shape, x.strides, out.strides)
+    assert np.array_equal(around, wanted), (
+        getattr(kernel, "chain", ""),
+        x.shape,
+        x.strides,
+        out.strides,
+    )

@@ -2,16 +2,23 @@
 
 from layoutir.ir.ops.base import Op
 from layoutir.ir.ops.formulas import Fill, Reindex
+from layoutir.ir.ops.gathers import Gather, Gathering, GatherND
+from layoutir.ir.ops.indexing import Index
 from layoutir.ir.ops.padding import Crop, Pad
 from layoutir.ir.ops.slicing import Slice, Span
 from layoutir.ir.ops.transforms import InverseTransform, Transform
 from layoutir.ir.ops.views import BroadcastTo, Flip, Reshape, Roll, Transpose
+from layoutir.ir.ops.xla import XlaGather
 
 __all__ = [
     "BroadcastTo",
     "Crop",
     "Fill",
     "Flip",
+    "Gather",
+    "GatherND",
+    "Gathering",
+    "Index",
     "InverseTransform",
     "Op",
     "Pad",
@@ -22,4 +29,5 @@ __all__ = [
     "Span",
     "Transform",
     "Transpose",
+    "XlaGather",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -17,6 +17,7 @@ from layoutir.caching import cached_property
 from layoutir.errors import LayoutError
 from layoutir.ir.access import Access, Case, axes
 from layoutir.ir.index_map import IndexMap
+from layoutir.ir.indices import Indices, Pick
 from layoutir.ir.placement import Side
 from layoutir.ir.values import Constant
 
@@ -63,6 +64,19 @@ class Op(ABC):
         """Which input cells survive and where each lands; None if one may land in many places."""
         return self._destinations()
 
+    def _picks(self) -> list[Pick]:
+        return []
+
+    @cached_property
+    def picks(self) -> tuple[Pick, ...]:
+        """The op's uses of index arrays, in the order of its arguments."""
+        return tuple(self._picks())
+
+    @property
+    def index_arguments(self) -> list[Indices]:
+        """The index arrays, as often as the op's call names them."""
+        return [x for x in _items(tuple(self.arguments().values())) if isinstance(x, Indices)]
+
     @property
     def promise(self) -> Constant | None:
         """The value that every cell which the op drops is promised to hold."""
@@ -108,6 +122,17 @@ class Op(ABC):
         arguments = {name: _filled(x, sizes or {}) for name, x in self.arguments().items()}
         return type(self)(input_shape, **arguments)
 
+    def with_indices(self, arrays: Mapping[str, Indices]) -> Op:
+        """The same call with placeholders replaced, by name."""
+        if not self.picks:
+            return self
+
+        def replaced(item: Any) -> Any:
+            return arrays.get(item.name, item) if isinstance(item, Indices) else item
+
+        arguments = {name: _mapped(x, replaced) for name, x in self.arguments().items()}
+        return type(self)(self.input_shape, **arguments)
+
     def _loses_data(self, fix: str) -> LayoutError:
         return LayoutError(
             f"{self.name} on shape {self.input_shape} loses data, so it has no inverse{fix}"
@@ -126,23 +151,35 @@ class Permutation(Op):
         return Side(self.input_shape, TRUE, tuple(map(ex.as_expr, index)))
 
 
-def _exprs_in(argument: Any) -> Iterator[Expr]:
-    if isinstance(argument, Expr):
-        yield argument
-    elif isinstance(argument, IndexMap):
-        yield from argument.sizes()
-    elif isinstance(argument, tuple):
+def _items(argument: Any) -> Iterator[Any]:
+    if isinstance(argument, tuple):
         for item in argument:
-            yield from _exprs_in(item)
+            yield from _items(item)
+    else:
+        yield argument
+
+
+def _exprs_in(argument: Any) -> Iterator[Expr]:
+    for item in _items(argument):
+        if isinstance(item, Expr):
+            yield item
+        elif isinstance(item, IndexMap):
+            yield from item.sizes()
+        elif isinstance(item, Indices):
+            yield from _exprs_in(item.shape)
+
+
+def _mapped(argument: Any, change: Callable[[Any], Any]) -> Any:
+    if not isinstance(argument, tuple):
+        return change(argument)
+    items = [_mapped(item, change) for item in argument]
+    return tuple(items) if type(argument) is tuple else type(argument)(*items)
 
 
 def _filled(argument: Any, sizes: Mapping[Expr, IntLike]) -> Any:
-    if isinstance(argument, Expr):
-        is_size = not ex.is_condition(argument)
-        return with_values(argument, sizes) if is_size else ex.substitute(argument, sizes)
-    if isinstance(argument, IndexMap):
-        return argument.with_sizes(sizes)
-    if isinstance(argument, tuple):
-        items = [_filled(item, sizes) for item in argument]
-        return tuple(items) if type(argument) is tuple else type(argument)(*items)
-    return argument
+    def filled(item: Any) -> Any:
+        if isinstance(item, Expr):
+            return ex.substitute(item, sizes) if ex.is_condition(item) else with_values(item, sizes)
+        return item.with_sizes(sizes) if isinstance(item, IndexMap | Indices) else item
+
+    return _mapped(argument, filled)

@@ -1,7 +1,8 @@
 """How a kernel is called: `layoutir_run(void *src, void *dst, int64 *order, int64 *failure)`.
 
-The order is the words named below, and then the value of each of the kernel's parameters.
-`failure` is left alone unless the call fails, since TVM's functions can only return 0.
+The order is the words named below, then the value of each of the kernel's parameters, the address
+of each of its tables, and any extra words that it takes. `failure` is left alone unless the call
+fails, since TVM's functions can only return 0.
 """
 
 from __future__ import annotations
@@ -9,21 +10,31 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 
+from layoutir.errors import IndexRangeError, LayoutError
+
 ENTRY = "layoutir_run"
 ARGUMENTS = ("src", "dst", "order", "failure")
 THREADS, PART, PARTS, GENERAL, PARAMETERS = range(5)
 MOST_PARTS = 1 << 30
-NO_MEMORY, OVERFLOW = 1, 2
+NO_MEMORY, OVERFLOW, BAD_INDEX = 1, 2, 3
 FAILURES = {
     NO_MEMORY: "there is no memory for the kernel's staging buffer",
     OVERFLOW: "at these sizes the chain's index arithmetic may overflow 64 bits",
+    BAD_INDEX: "an index is out of range",
 }
 
 
 def order(threads: int | None, parameters: Sequence[int], general: bool) -> bytes:
     """With `general`, the route for any strides is taken."""
-    words = [min(threads or 0, 1 << 31), 0, 1, general, *parameters]
+    return packed([min(threads or 0, 1 << 31), 0, 1, general, *parameters])
+
+
+def packed(words: Sequence[int]) -> bytes:
     return struct.pack(f"{len(words)}q", *words)
+
+
+def error_for(failure: int) -> LayoutError:
+    return (IndexRangeError if failure == BAD_INDEX else LayoutError)(FAILURES[failure])
 
 
 def part_of(whole: bytes, part: int, parts: int) -> bytes:

@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from layoutir.errors import LayoutError
 from layoutir.plan.verify import verify_plan
 from layoutir.plan.verify_tiles import verify_tile
-from layoutir.targets.cpu import codegen, entries
+from layoutir.targets.cpu import codegen, entries, runtime
 from layoutir.targets.cpu.machine import Machine
 from layoutir.targets.cpu.schedule import make_schedule, plain_schedule
-from layoutir.targets.cpu.variant import Variant
 from layoutir.tir import native
+
+if TYPE_CHECKING:
+    from layoutir.targets.cpu.variant import Variant
 
 
 def program_for(variant: Variant, machine: Machine, verify: bool = False) -> codegen.Program:
     general = variant.general_plan()
+    if general and variant.strides == variant.any_strides[0]:
+        plain = plain_schedule(general)
+        return codegen.Program(
+            machine, variant.parameters, replace(plain, boxes=()), plain, variant.tables
+        )
     schedule = make_schedule(variant.plan(), machine, variant.paged)
     program = codegen.Program(
-        machine, variant.parameters, schedule, plain_schedule(general) if general else None
+        machine,
+        variant.parameters,
+        schedule,
+        plain_schedule(general) if general else None,
+        variant.tables,
     )
     for each in program.schedules if verify else ():
         verify_plan(each.plan, variant.chain)
@@ -53,4 +65,5 @@ def exported(variant: Variant, machine: Machine, threads: int | None, verify: bo
     if chain.dtype.startswith("complex"):
         raise LayoutError(f"TVM's tensors have no {chain.dtype}; export the chain on a float dtype")
     entry = entries.tensor_entry(variant, threads)
-    return native.link(build(program_for(variant, machine, verify), entry))
+    constants = runtime.llvm_constants(list(variant.tables.constants.values()))
+    return native.link(build(replace(program_for(variant, machine, verify), llvm=constants), entry))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from layoutir.arith import expr as ex
@@ -13,7 +13,6 @@ from layoutir.arith.expr import Expr
 from layoutir.arith.sizes import constant_shape, row_major_strides
 from layoutir.caching import remember
 from layoutir.errors import LayoutError
-from layoutir.ir.binding import bind_sizes
 from layoutir.ir.chain import Chain
 from layoutir.ir.values import numpy_dtype
 from layoutir.targets import arrays
@@ -22,6 +21,7 @@ from layoutir.targets.cpu.loading import Entry, entry_for
 from layoutir.targets.cpu.machine import Machine
 from layoutir.targets.cpu.variant import Variant
 from layoutir.targets.strides import canonical, pattern
+from layoutir.targets.tables import Tables, addresses
 
 Ints = tuple[int, ...]
 
@@ -41,6 +41,9 @@ class Call:
     """The distances from input to output at which the bytes that they span overlap."""
     is_provisional: bool = False
     """Whether the same arrays should get faster code if they keep coming."""
+    sizes: Mapping[Expr, int] = field(default_factory=dict)
+    tables: Tables | None = None
+    """Keeps alive the constants whose addresses are in the order."""
 
 
 class Dispatcher:
@@ -64,10 +67,12 @@ class Dispatcher:
             self._entries, variant, entry_for(variant, self._machine, self._verify), _MOST_VARIANTS
         )
 
-    def bind(self, shape: Ints, sizes: Mapping[str, int] | None) -> tuple[dict[Expr, int], Ints]:
+    def bind(
+        self, shape: Ints, index_shapes: Sequence[Ints], sizes: Mapping[str, int] | None
+    ) -> tuple[dict[Expr, int], Ints]:
         """The value of each size, and the output's shape."""
         chain = self._chain
-        values = bind_sizes(chain.input_shape, shape, chain.sizes, sizes)
+        values = chain.signature.bind(shape, index_shapes, sizes)
         if all(values.values()):
             try:
                 allowed, *output_shape = self._shape_at.at(values)
@@ -78,8 +83,10 @@ class Dispatcher:
         # This names the op that fails. Formulas in normal form hold only from size 1.
         return values, constant_shape(chain.with_sizes(values).output_shape, "a kernel")
 
-    def prepare(self, x: arrays.Cells, out: arrays.Cells | None, sizes: Any) -> Call:
-        (values, shape), itemsize = self.bind(x.shape, sizes), self._itemsize
+    def prepare(
+        self, x: arrays.Cells, index_shapes: Sequence[Ints], out: arrays.Cells | None, sizes: Any
+    ) -> Call:
+        (values, shape), itemsize = self.bind(x.shape, index_shapes, sizes), self._itemsize
         strides, out_strides = (
             canonical(x.shape, x.strides, itemsize),
             row_major_strides(shape, itemsize),
@@ -94,7 +101,7 @@ class Dispatcher:
             out_strides = canonical(shape, out.strides, itemsize)
         size = math.prod(shape) * itemsize
         if size == 0:
-            return Call(lambda *_: None, b"", shape, 0, range(0))
+            return Call(lambda *_: None, b"", shape, 0, range(0), sizes=values)
         (low, high), (out_low, out_high) = (
             arrays.reach(x.shape, strides, itemsize),
             arrays.reach(shape, out_strides, itemsize),
@@ -108,10 +115,16 @@ class Dispatcher:
         if any(abs(number) >> 63 for number in parameters):
             raise LayoutError(abi.FAILURES[abi.OVERFLOW])
         order, clash = (
-            abi.order(self._threads, parameters, general),
+            abi.order(
+                self._threads,
+                [*parameters, *addresses(list(variant.tables.constants.values()))],
+                general,
+            ),
             range(low - out_high + 1, high - out_low),
         )
-        return Call(self.entry(variant), order, shape, size, clash, provisional)
+        return Call(
+            self.entry(variant), order, shape, size, clash, provisional, values, variant.tables
+        )
 
     def _choose(
         self, values: dict[Expr, int], x: tuple[Ints, Ints], y: tuple[Ints, Ints]

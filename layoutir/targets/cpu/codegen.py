@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from layoutir.arith import expr as ex
@@ -13,6 +14,7 @@ from layoutir.targets.cpu import abi, prefetch, runtime
 from layoutir.targets.cpu.loops import Buffers, RouteWriter
 from layoutir.targets.cpu.machine import LINE, Machine
 from layoutir.targets.cpu.schedule import OUT_ADDRESS, STAGE_BYTES, Schedule
+from layoutir.targets.tables import Tables
 from layoutir.tir import native
 from layoutir.tir.builder import FunctionBuilder
 from layoutir.tir.overflow import may_overflow
@@ -28,6 +30,12 @@ class Program:
     schedule: Schedule
     general: Schedule | None = None
     """The same chain for any strides."""
+    tables: Tables = field(default_factory=lambda: Tables.of(()))
+    extras: tuple[Expr, ...] = ()
+    """The last words of the order, which may have any value."""
+    writer: Callable[..., RouteWriter] = RouteWriter
+    llvm: str = ""
+    """Functions that the code calls, besides those of the runtime."""
 
     @property
     def schedules(self) -> list[Schedule]:
@@ -40,10 +48,32 @@ class Program:
         return native.module_of(functions)
 
 
-def _read_parameters(f: FunctionBuilder, program: Program, order: Any) -> None:
+def _read_parameters(f: FunctionBuilder, program: Program, order: Any) -> dict[str, Expr]:
+    """Gives the address of each table."""
     values = {size: f.word(order, k) for k, size in enumerate(program.parameters, abi.PARAMETERS)}
     plan = program.general and program.general.plan
     f.define(values, set(values) - set((*plan.strides, *plan.out_strides) if plan else ()))
+    first = abi.PARAMETERS + len(values)
+    tables = {name: f.word(order, k) for k, name in enumerate(program.tables.counts, first)}
+    for name, count in program.tables.counts.items():
+        f.define_table(name, f.as_pointer(tables[name]), count)
+    f.define({x: f.word(order, k) for k, x in enumerate(program.extras, first + len(tables))})
+    return tables
+
+
+def _check_indices(
+    f: FunctionBuilder, tables: Tables, addresses: dict[str, Expr], failed: Any
+) -> None:
+    for array, limits in zip(tables.placeholders, tables.limits, strict=True):
+        for entry, limit in enumerate(limits):
+            first, count = (
+                f.as_pointer(addresses[array.name] + 8 * entry),
+                tables.counts[array.name],
+            )
+            strays = f.ask("out_of_range", first, count // len(limits), len(limits), limit)
+            with f.when(ex.compare("<", strays, 0)):
+                f.set_word(failed, 0, abi.BAD_INDEX)
+                f.leave()
 
 
 def _entry(program: Program) -> Any:
@@ -51,13 +81,14 @@ def _entry(program: Program) -> Any:
     src, dst, address, failure = map(f.integer_param, abi.ARGUMENTS)
     failed = f.words(f.as_pointer(failure), "failed")
     order = f.words(f.as_pointer(address), "words")
-    _read_parameters(f, program, order)
+    tables = _read_parameters(f, program, order)
     if program.parameters:
         boxes = [box for each in program.schedules for box in each.plan.boxes]
         groups = [(box.formulas, {a.var: a.extent for a in box.axes}) for box in boxes]
         with f.when(may_overflow(f, [*groups, ([schedule.plan.output_bytes], {})])):
             f.set_word(failed, 0, abi.OVERFLOW)
             f.leave()
+    _check_indices(f, program.tables, tables, failed)
     threads = f.variable()
     f.set_word(threads, 0, ex.minimum(schedule.useful_threads, runtime.MAX_THREADS))
     with f.when(ex.ge(f.word(threads, 0), 2)):
@@ -73,7 +104,7 @@ def _entry(program: Program) -> Any:
     with f.when(ex.compare("<", f.ask("run_job", job, count), stop)):
         f.set_word(failed, 0, abi.NO_MEMORY)
     f.leave()
-    return f.finish(llvm=runtime.llvm_helpers(program.machine))
+    return f.finish(llvm=runtime.llvm_helpers(program.machine) + program.llvm)
 
 
 def _worker(program: Program) -> Any:
@@ -100,9 +131,9 @@ def _worker(program: Program) -> Any:
         with f.loop("task", ex.minimum(batch, stop - first)) as step, ExitStack() as usual:
             if program.general:
                 with f.when(ex.ge(f.word(order, abi.GENERAL), 1)):
-                    _write_task(f, program.general, buffers, first + step, tasks)
+                    _write_task(f, program, program.general, buffers, first + step, tasks)
                 usual.enter_context(f.otherwise())
-            _write_task(f, schedule, buffers, first + step, tasks)
+            _write_task(f, program, schedule, buffers, first + step, tasks)
     f.leave()
     return f.finish()
 
@@ -124,12 +155,17 @@ def _scratch(f: FunctionBuilder, needed: Expr) -> tuple[Expr, Any, Any]:
 
 
 def _write_task(
-    f: FunctionBuilder, schedule: Schedule, buffers: Buffers, task: Expr, tasks: Expr
+    f: FunctionBuilder,
+    program: Program,
+    schedule: Schedule,
+    buffers: Buffers,
+    task: Expr,
+    tasks: Expr,
 ) -> None:
     numbers = itertools.count()
     for place, routes in enumerate(schedule.boxes):
         with ExitStack() as others:
             for route in routes:
                 with f.when(route.when):
-                    RouteWriter(f, route, buffers, place, next(numbers)).write(task, tasks)
+                    program.writer(f, route, buffers, place, next(numbers)).write(task, tasks)
                 others.enter_context(f.otherwise())

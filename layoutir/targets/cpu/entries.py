@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from layoutir.tir.builder import FunctionBuilder
 from layoutir.tir.overflow import may_overflow
 
 ADDRESS_ENTRY = "at_addresses"
+_ERRORS = {abi.NO_MEMORY: "MemoryError", abi.OVERFLOW: "ValueError", abi.BAD_INDEX: "IndexError"}
 
 
 def address_entry() -> Any:
@@ -33,11 +35,14 @@ def _is_row_major(shape: Sequence[IntLike], strides: Sequence[Expr]) -> Expr:
 
 
 def tensor_entry(variant: Variant, threads: int | None) -> Any:
-    """`main(x, y)`. It reads sizes and strides off the tensors, and checks them."""
+    """`main(x, *indices, y)`. It reads sizes and strides off the tensors, and checks them."""
     f, chain, strided = FunctionBuilder("main"), variant.chain, variant.has_general_route
     x, x_shape, x_strides = f.tensor_param("x", chain.input_shape, chain.dtype, strided)
+    arrays = [f.tensor_param(g.name, g.shape, "int64", False) for g in chain.indices]
     y, y_shape, y_strides = f.tensor_param("y", chain.output_shape, chain.dtype, strided)
     declared, actual = (*chain.input_shape, *chain.output_shape), [*x_shape, *y_shape]
+    for array, (_, shape, _) in zip(chain.indices, arrays, strict=True):
+        declared, actual = (*declared, *array.shape), [*actual, *shape]
     sizes, general = size_formulas(declared, actual), f.variable()
     for size in chain.sizes:
         if size not in sizes:
@@ -56,14 +61,20 @@ def tensor_entry(variant: Variant, threads: int | None) -> Any:
         safe = f.negation(may_overflow(f, [([*declared, chain.requirement], {})]))
         f.check(safe, "ValueError", abi.FAILURES[abi.OVERFLOW])
         shapes = f"x and y must have shapes {chain.input_shape} and {chain.output_shape}"
+        shapes += "".join(f", and {g.name} {g.shape}" for g in chain.indices)
         f.check(ex.all_equal(declared, actual), "ValueError", shapes)
     with f.when(ex.all_of(ex.ge(n, 1) for n in y_shape)):
         for condition in (*(ex.ge(size, 1) for size in chain.sizes), *chain.requirements):
             f.check(condition, "ValueError", f"the kernel requires {condition}")
         most, failed = min(threads or 0, runtime.MAX_THREADS), f.variable()
-        order = f.local_words([most, 0, 1, f.word(general, 0), *variant.parameters])
+        tables = [f.ask(runtime.constant_address(k)) for k in range(len(variant.tables.constants))]
+        spare = f.as_address(f.address(failed, 0))
+        for data, shape, _ in arrays:
+            has_cells = ex.minimum(math.prod(shape), 1)
+            tables.append(spare + has_cells * (f.as_address(data) - spare))
+        order = f.local_words([most, 0, 1, f.word(general, 0), *variant.parameters, *tables])
         f.set_word(failed, 0, 0)
         f.run(abi.ENTRY, *map(f.as_address, (x, y, order, f.address(failed, 0))))
-        for failure, kind in ((abi.NO_MEMORY, "MemoryError"), (abi.OVERFLOW, "ValueError")):
+        for failure, kind in _ERRORS.items():
             f.check(ex.compare("!=", f.word(failed, 0), failure), kind, abi.FAILURES[failure])
     return f.finish("")

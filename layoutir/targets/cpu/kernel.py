@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,9 @@ import numpy as np
 
 from layoutir.arith.sizes import constant_shape, size_values, to_shape
 from layoutir.caching import cached_property, remember
-from layoutir.errors import LayoutError
+from layoutir.errors import IndexRangeError, LayoutError
 from layoutir.files import replacing
-from layoutir.ir.binding import wrong_dtype
+from layoutir.ir.binding import without_sizes, wrong_dtype
 from layoutir.ir.chain import Chain
 from layoutir.ir.values import numpy_dtype
 from layoutir.plan import Plan
@@ -22,14 +22,23 @@ from layoutir.targets.arrays import ALIGN_FROM_BYTES, Cells, address_of
 from layoutir.targets.cpu import abi
 from layoutir.targets.cpu.calls import Call, Dispatcher
 from layoutir.targets.cpu.machine import Machine, host
+from layoutir.targets.tables import addresses
 
 _MOST_CALLS = 4096
+
+
+def checked_threads(threads: Any) -> int | None:
+    is_count = isinstance(threads, int | np.integer) and not isinstance(threads, bool)
+    if threads is not None and not (is_count and threads >= 1):
+        raise LayoutError(f"threads must be None or an integer of at least 1, not {threads!r}")
+    return None if threads is None else int(threads)
 
 
 class CpuKernel:
     """A compiled chain: `y = k(x)`, or `k(x, out=y)`. Any thread may call it.
 
     A `paged` kernel is scheduled for arrays that are mapped from files and may not fit in memory.
+    A `lazy` one compiles nothing until it is called.
     """
 
     def __init__(
@@ -40,16 +49,15 @@ class CpuKernel:
         *,
         verify: bool = False,
         paged: bool = False,
+        lazy: bool = False,
     ) -> None:
-        if threads is not None and (
-            isinstance(threads, bool) or not isinstance(threads, int | np.integer) or threads < 1
-        ):
-            raise LayoutError(f"threads must be None or an integer of at least 1, not {threads!r}")
-        self.chain, self.threads, self.verified = chain, threads and int(threads), bool(verify)
+        self.chain, self.threads, self.verified = chain, checked_threads(threads), bool(verify)
         self._machine, self._dtype = machine, numpy_dtype(chain.dtype)
         self._code = Dispatcher(chain, self.threads, machine, self.verified, paged)
         self._calls: dict[object, Call] = {}
-        self._code.entry(self._code.row_major)
+        self._takes_indices = bool(chain.indices)
+        if not lazy:
+            self._code.entry(self._code.row_major)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, (self.chain, self.threads, self.verified)
@@ -86,11 +94,18 @@ class CpuKernel:
         return str(building.build(self._program).inspect_source("asm"))
 
     def output_shape(
-        self, input_shape: Any, sizes: Mapping[str, int] | None = None
+        self, input_shape: Any, *index_shapes: Any, sizes: Mapping[str, int] | None = None
     ) -> tuple[int, ...]:
-        return self._code.bind(constant_shape(to_shape(input_shape), "output_shape"), sizes)[1]
+        index_shapes, sizes = without_sizes(index_shapes, sizes)
+        shapes = [constant_shape(to_shape(s), "output_shape") for s in (input_shape, *index_shapes)]
+        return self._code.bind(shapes[0], shapes[1:], sizes)[1]
 
-    def __call__(self, x: Any, *, out: Any = None, sizes: Mapping[str, int] | None = None) -> Any:
+    def __call__(
+        self, x: Any, *indices: Any, out: Any = None, sizes: Mapping[str, int] | None = None
+    ) -> Any:
+        if indices or self._takes_indices:
+            tables = self.chain.signature.arrays(indices)
+            return self._run(x, out, tables, *self._checked(x, out, sizes, tables))
         # Plain arrays whose layout has been seen before take a short cut.
         dtype = self._dtype
         if type(x) is np.ndarray and x.dtype == dtype and sizes is None:
@@ -115,25 +130,57 @@ class CpuKernel:
         call, source, target = self._checked(x, out, sizes)
         if layout and not call.is_provisional:
             remember(self._calls, layout, call, _MOST_CALLS)
+        return self._run(x, out, (), call, source, target)
+
+    def _run(
+        self,
+        x: Any,
+        out: Any,
+        tables: Sequence[np.ndarray],
+        call: Call,
+        source: Cells,
+        target: Cells | None,
+    ) -> Any:
         if target is None:
-            y, dst = arrays.allocate_like(x, call.output_shape, dtype)
+            y, dst = arrays.allocate_like(x, call.output_shape, self._dtype)
         else:
             arrays.mark_written(out)
             dst = target.address
-        call.entry(source.address, dst, call.order)
+        self._enter(call, source.address, dst, call.order, tables)
         return arrays.as_kind_of(x, y) if target is None else out
 
+    def _enter(
+        self, call: Call, src: int, dst: int, order: bytes, tables: Sequence[np.ndarray]
+    ) -> None:
+        """The code checks the indices before it writes. Only then is the culprit looked for."""
+        try:
+            call.entry(src, dst, order + abi.packed(addresses(tables)))
+        except IndexRangeError:
+            try:
+                self.chain.signature.check_ranges(tables, call.sizes)
+            except IndexRangeError as named:
+                error = named
+            raise error from None
+        if not call.output_bytes:
+            self.chain.signature.check_ranges(tables, call.sizes)
+
     def in_parts(
-        self, x: Any, out: Any, parts: int, sizes: Mapping[str, int] | None = None
+        self,
+        x: Any,
+        out: Any,
+        parts: int,
+        sizes: Mapping[str, int] | None = None,
+        indices: Sequence[Any] = (),
     ) -> Iterator[None]:
         """Fill `out` in so many equal steps, one for each turn of the iterator."""
-        call, source, target = self._checked(x, out, sizes)
+        tables = self.chain.signature.arrays(indices)
+        call, source, target = self._checked(x, out, sizes, tables)
         if target is None or not 1 <= parts <= abi.MOST_PARTS:
             raise LayoutError(f"in_parts takes an `out`, and 1 to {abi.MOST_PARTS} parts")
         for part in range(parts):
             arrays.mark_written(out)
             order = abi.part_of(call.order, part, parts)
-            call.entry(source.address, target.address, order)
+            self._enter(call, source.address, target.address, order, tables)
             yield
 
     def _cells(self, x: Any, role: str) -> Cells:
@@ -142,23 +189,31 @@ class CpuKernel:
             raise wrong_dtype(cells.dtype, self.chain.dtype, role)
         return cells
 
-    def _checked(self, x: Any, out: Any, sizes: Any) -> tuple[Call, Cells, Cells | None]:
+    def _checked(
+        self, x: Any, out: Any, sizes: Any, tables: Sequence[np.ndarray] = ()
+    ) -> tuple[Call, Cells, Cells | None]:
         source = self._cells(x, "the input")
         target = None if out is None else self._cells(out, "`out`")
         key: tuple[object, ...] = (source.shape, source.strides)
         key += () if target is None else (target.shape, target.strides)
         key += () if sizes is None else (frozenset(size_values(sizes).items()),)
-        call = self._calls.get(key) or self._code.prepare(source, target, sizes)
+        shapes = tuple(table.shape for table in tables)
+        key += (shapes,) if tables else ()
+        call = self._calls.get(key) or self._code.prepare(source, shapes, target, sizes)
         if not call.is_provisional and key not in self._calls:
             remember(self._calls, key, call, _MOST_CALLS)
         if target is not None:
             if not target.writable:
                 raise LayoutError("`out` is read-only; pass a writable array, or leave it out")
             near = target.address - source.address in call.clash
-            if near and arrays.overlap(source, target, self._dtype.itemsize):
+            if near and arrays.overlap(source, target):
                 raise LayoutError(
                     "`out` overlaps the input, which would be overwritten; use another array"
                 )
+            if any(
+                arrays.overlap(arrays.cells_of(table, "an index array"), target) for table in tables
+            ):
+                raise LayoutError("`out` overlaps an index array; use another array")
         return call, source, target
 
     def export(self, folder: str | os.PathLike[str]) -> Path:

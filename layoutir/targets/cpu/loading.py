@@ -11,20 +11,25 @@ from collections.abc import Callable
 from contextlib import suppress
 from ctypes import byref, c_char_p, c_int64, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from layoutir.errors import LayoutError
 from layoutir.targets import cache
 from layoutir.targets.cpu import abi
 from layoutir.targets.cpu.machine import Machine, fingerprint, host
-from layoutir.targets.cpu.variant import Variant
 
 # Takes the addresses of input and output, and an `abi.order`.
 Entry = Callable[[int, int, bytes], None]
 _PROTOTYPE = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_char_p, c_void_p)
 
 
-def entry_for(variant: Variant, machine: Machine | None, verify: bool) -> Entry:
+class Buildable(Protocol):
+    def description(self) -> str | None:
+        """Text that nothing with other code has; None if there is no such text."""
+
+    def program(self, machine: Machine, verify: bool) -> Any: ...
+
+
+def entry_for(variant: Buildable, machine: Machine | None, verify: bool) -> Entry:
     """No `machine` means this one. With `verify` the code is built anew, from a proved Plan."""
     description = variant.description()
     key = description and f"{description} {machine or fingerprint()}"
@@ -33,7 +38,7 @@ def entry_for(variant: Variant, machine: Machine | None, verify: bool) -> Entry:
         return entry
     from layoutir.targets.cpu import building
 
-    program = building.program_for(variant, machine or host(), verify)
+    program = variant.program(machine or host(), verify)
     code = building.linked(program)
     if code and (entry := _open(code)):
         if key:
@@ -64,7 +69,7 @@ def _through_c(library: ctypes.CDLL) -> Entry:
         failure = c_int64()
         function(src, dst, order, byref(failure))
         if failure:
-            raise LayoutError(abi.FAILURES[failure.value])
+            raise abi.error_for(failure.value)
 
     return entry
 
@@ -74,6 +79,6 @@ def _through_tvm(function: Any) -> Entry:
         words, failure = ctypes.create_string_buffer(order), c_int64()
         function(src, dst, ctypes.addressof(words), ctypes.addressof(failure))
         if failure:
-            raise LayoutError(abi.FAILURES[failure.value])
+            raise abi.error_for(failure.value)
 
     return entry

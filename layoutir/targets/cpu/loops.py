@@ -10,12 +10,14 @@ from typing import Any
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.sizes import dot
-from layoutir.plan.shuffles import Literal, Load, Network
+from layoutir.plan.shuffles import Network
+from layoutir.targets.cpu import lookahead
 from layoutir.targets.cpu.blocks import folded, source_order, volume
 from layoutir.targets.cpu.machine import LINE
 from layoutir.targets.cpu.prefetch import LINES_PER_GROUP, Prefetcher, prefetches
 from layoutir.targets.cpu.schedule import OUT_ADDRESS, Route, Rows, Stores
 from layoutir.tir.builder import FunctionBuilder
+from layoutir.tir.networks import NetworkWriter
 
 # The first index and the number of cells, along each axis.
 Span = tuple[list[IntLike], list[IntLike]]
@@ -124,51 +126,63 @@ class RouteWriter:
     def _move_strip(self, strip: Span) -> None:
         f, route = self._f, self._route
         origin = f.let(-dot(self._place_strides, strip[0])) if route.rows else self._box.dst
-        with self._parts(strip, route.strip, self._tile.sizes, route.tile_order) as (index, _):
-            if self._prefetcher:
-                self._prefetcher.at_tile()
-            self._move_tile(index, f.let(dot(self._place_strides, index, origin)))
+        # An index array is read once for each row, in the innermost loop that it depends on.
+        gathered = lookahead.gathered_axes(route)
+        depth = route.tile_order.index(gathered[-1]) + 1 if gathered else 0
+        outer, inner = route.tile_order[:depth], route.tile_order[depth:]
+        with self._parts(strip, route.strip, self._tile.sizes, outer) as row:
+            ahead: Any = self._start_row(row[0]) if gathered else None
+            with self._parts(row, route.strip, self._tile.sizes, inner) as (index, _):
+                if self._prefetcher:
+                    self._prefetcher.at_tile()
+                for far, near in () if ahead is None else lookahead.lines_read(route):
+                    line = f.let(self._source(index) + ahead + far) + near
+                    f.run("prefetch", f.address(self._buffers.src, line))
+                self._move_tile(index, f.let(dot(self._place_strides, index, origin)))
         if route.rows:
             self._stream_rows(strip, route.rows)
 
+    def _at(self, index: Sequence[IntLike]) -> dict[Expr, IntLike]:
+        return {axis.var: i for axis, i in zip(self._box.axes, index, strict=True)}
+
+    def _start_row(self, index: Sequence[IntLike]) -> Any:
+        """Read the indices of a row. Gives how far ahead its tiles prefetch, if they do."""
+        for node in ex.substitute_all(ex.lookups(*self._tile.detours), self._at(index)):
+            self._f.let(node)
+        ahead = lookahead.distance_ahead(self._route, self._buffers.itemsize, index)
+        return None if ahead is None else self._f.let(ahead)
+
+    def _source(self, index: Sequence[IntLike]) -> Expr:
+        straight = dot(self._src_strides, index, self._box.src)
+        return self._f.let(sum(ex.substitute_all(self._tile.detours, self._at(index)), straight))
+
     def _move_tile(self, index: Sequence[IntLike], target: Expr) -> None:
-        f, tile = self._f, self._tile
-        here = {axis.var: i for axis, i in zip(self._box.axes, index, strict=True)}
         with ExitStack() as undecided:
-            for guard, network in tile.fills:
-                with f.when(ex.substitute(guard, here)):
-                    self._run(network, ex.as_expr(0), target)
-                undecided.enter_context(f.otherwise())
-            source = dot(self._src_strides, index, self._box.src)
-            source = sum(ex.substitute_all(tile.detours, here), source)
-            self._run(tile.network, f.let(source), target)
+            for guard, network in self._tile.fills:
+                with self._f.when(ex.substitute(guard, self._at(index))):
+                    self._run(network, 0, target)
+                undecided.enter_context(self._f.otherwise())
+            self._move_data(index, target)
 
-    def _run(self, network: Network, source: Expr, target: Expr) -> None:
-        """Values are made when a store first needs them, so that few registers are live at once."""
-        f, buffers, made = self._f, self._buffers, dict[int, Any]()
+    def _move_data(self, index: Sequence[IntLike], target: Expr) -> None:
+        self._run(self._tile.network, self._source(index), target)
 
-        def make(number: int) -> Any:
-            value = network.values[number]
-            if number in made:
-                return made[number]
-            if isinstance(value, Load):
-                far, near = self._tile.source_of(value, self._src_strides)
-                row = f.let(source + far)
-                made[number] = f.load(buffers.src, row + near, network.unit, value.lanes)
-            elif isinstance(value, Literal):
-                made[number] = f.literal(value.lanes)
-            else:
-                made[number] = f.shuffle([make(k) for k in value.operands], value.picks)
-            return made[number]
-
+    def _run(self, network: Network, source: IntLike, target: Expr) -> None:
+        writer = NetworkWriter(
+            self._f, network, self._buffers.src, source, self._tile, self._src_strides
+        )
         for store in network.stores:
-            far, near = self._tile.offset_of(store.cell, self._place_strides)
-            value, offset = make(store.value), f.let(target + far) + near
-            if self._route.stores is Stores.DIRECT:
-                size = network.lanes(store.value) * network.unit
-                f.run(f"stream_{size}", f.address(buffers.dst, offset), f.as_bytes(value))
-            else:
-                f.store(buffers.stage if self._route.rows else buffers.dst, offset, value)
+            self._store(store.cell, writer.value(store.value), target)
+
+    def _store(self, cell: int, value: Any, target: Expr) -> None:
+        f, buffers = self._f, self._buffers
+        far, near = self._tile.offset_of(cell, self._place_strides)
+        offset = f.let(target + far) + near
+        if self._route.stores is Stores.DIRECT:
+            data = f.as_bytes(value)
+            f.run(f"stream_{data.ty.dtype.lanes}", f.address(buffers.dst, offset), data)
+        else:
+            f.store(buffers.stage if self._route.rows else buffers.dst, offset, value)
 
     def _stream_rows(self, strip: Span, rows: Rows) -> None:
         f, buffers, outer = self._f, self._buffers, rows.axis

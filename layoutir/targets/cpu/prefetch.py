@@ -79,7 +79,7 @@ def lister() -> Any:
 
 
 def prefetches(route: Route) -> bool:
-    tile = route.tile
+    tile = route.tile.leading
     return route.stores is not Stores.CACHED and tile.bytes_read > 0 and not tile.detours
 
 
@@ -98,7 +98,7 @@ class Prefetcher:
     ) -> None:
         """`place` counts boxes, each of which keeps a list, and `number` counts routes."""
         self._f, self._src, self._lists = f, src[0], lists
-        box, tile, base = route.box, route.tile, place % LISTS * LIST_WORDS
+        box, tile, base = route.box, route.tile.leading, place % LISTS * LIST_WORDS
         self._offsets = base + _OFFSETS
         ranges = {axis.var: (0, typical(axis.extent) - 1) for axis in box.axes}
         low, high = interval_of(sum(box.detours, ex.as_expr(0)), ranges)

@@ -8,6 +8,9 @@ only the C library. A thread that fails to start just leaves its tasks to the ot
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
+
+import numpy as np
 
 from layoutir.targets.cpu.machine import Machine
 
@@ -18,6 +21,7 @@ SRC, DST, ORDER, BATCH, STOP, NEXT = range(6)
 
 _COMMON = f"""
 declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
+declare i64 @llvm.vector.reduce.or.v16i64(<16 x i64>)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_join(i64, ptr)
 declare i32 @{WORKER}(ptr)
@@ -48,6 +52,53 @@ define i64 @portion(i64 %count, i64 %part, i64 %parts) {{
   %extra = udiv i64 %spread, %parts
   %first = add i64 %whole, %extra
   ret i64 %first
+}}
+
+; Negative if any of `count` indices, `step` words apart, is below -limit or not below limit.
+define i64 @out_of_range(ptr %first, i64 %count, i64 %step, i64 %limit) {{
+entry:
+  %last = sub i64 %limit, 1
+  %dense = icmp eq i64 %step, 1
+  %whole = and i64 %count, -16
+  %bulk = select i1 %dense, i64 %whole, i64 0
+  %limit.1 = insertelement <16 x i64> poison, i64 %limit, i64 0
+  %limits = shufflevector <16 x i64> %limit.1, <16 x i64> poison, <16 x i32> zeroinitializer
+  %lasts = sub <16 x i64> %limits, splat (i64 1)
+  br label %vectors
+vectors:
+  %k = phi i64 [0, %entry], [%k.1, %vector]
+  %signs = phi <16 x i64> [zeroinitializer, %entry], [%signs.2, %vector]
+  %more = icmp slt i64 %k, %bulk
+  br i1 %more, label %vector, label %between
+vector:
+  %values.p = getelementptr i64, ptr %first, i64 %k
+  %values = load <16 x i64>, ptr %values.p, align 1
+  %lows = add <16 x i64> %values, %limits
+  %highs = sub <16 x i64> %lasts, %values
+  %signs.1 = or <16 x i64> %lows, %highs
+  %signs.2 = or <16 x i64> %signs, %signs.1
+  %k.1 = add i64 %k, 16
+  br label %vectors
+between:
+  %so.far = call i64 @llvm.vector.reduce.or.v16i64(<16 x i64> %signs)
+  br label %cells
+cells:
+  %j = phi i64 [%bulk, %between], [%j.1, %cell]
+  %sign = phi i64 [%so.far, %between], [%sign.2, %cell]
+  %left = icmp slt i64 %j, %count
+  br i1 %left, label %cell, label %done
+cell:
+  %place = mul i64 %j, %step
+  %value.p = getelementptr i64, ptr %first, i64 %place
+  %value = load i64, ptr %value.p, align 1
+  %low = add i64 %value, %limit
+  %high = sub i64 %last, %value
+  %sign.1 = or i64 %low, %high
+  %sign.2 = or i64 %sign, %sign.1
+  %j.1 = add i64 %j, 1
+  br label %cells
+done:
+  ret i64 %sign
 }}
 
 define i64 @take_tasks(ptr %job, i64 %count) {{
@@ -197,6 +248,19 @@ define i64 @usable_cores() {
   ret i64 %count
 }
 """
+
+
+def constant_address(number: int) -> str:
+    return f"address_of_table{number}"
+
+
+def llvm_constants(tables: Sequence[np.ndarray]) -> str:
+    """Tables as part of the code, each with a function that gives its address."""
+    return "".join(
+        f'@table{k} = private constant [{x.nbytes} x i8] c"\\{x.tobytes().hex(chr(92))}", align 8\n'
+        f"define i64 @{constant_address(k)}() {{\n  ret i64 ptrtoint (ptr @table{k} to i64)\n}}\n"
+        for k, x in enumerate(tables)
+    )
 
 
 def llvm_helpers(machine: Machine) -> str:

@@ -11,11 +11,12 @@ What depends on sizes or addresses is a condition, and each call takes the first
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
+from layoutir.arith.sizes import product
 from layoutir.errors import LayoutError
 from layoutir.plan import Box, Plan
 from layoutir.plan.estimates import typical, usual
@@ -56,6 +57,10 @@ _MOST_OVERLAP_BYTES = 128
 # Rows at a multiple of these strides fight over cache sets, and over write-combining buffers.
 _CROWDED_READS, _CROWDED_WRITES = 2048, 2048
 _FEW_ROWS = 4
+_GATHERED_CELL_BYTES = 16
+
+# Takes the arguments of `choose_tile`.
+Tiler = Callable[..., Tile]
 
 
 class Stores(enum.Enum):
@@ -103,14 +108,24 @@ class Schedule:
     """The condition for a call to take any route with non-temporal stores."""
 
 
-def make_schedule(plan: Plan, machine: Machine, paged: bool = False) -> Schedule:
+def make_schedule(
+    plan: Plan, machine: Machine, paged: bool = False, tiler: Tiler = choose_tile
+) -> Schedule:
     """If `paged`, the arrays are files that may not fit in memory, so blocks span whole pages."""
-    total = plan.output_bytes
-    large = FALSE if paged else ex.compare(">", 2 * total, min(machine.cache_bytes, _MOST_CACHE))
-    boxes = tuple(_reachable(_Router(plan, machine, paged).routes(b, large)) for b in plan.boxes)
+    large = (
+        FALSE
+        if paged
+        else ex.compare(">", 2 * plan.output_bytes, min(machine.cache_bytes, _MOST_CACHE))
+    )
+    router = _Router(plan, machine, paged, tiler)
+    boxes = tuple(_reachable(router.routes(box, large)) for box in plan.boxes)
     streams = any(route.stores is not Stores.CACHED for routes in boxes for route in routes)
-    shares = _shares(total, _TASK_BYTES), _shares(total, _THREAD_BYTES)
-    return Schedule(plan, boxes, *shares, large if streams else FALSE)
+    return _shared_out(plan, boxes, large if streams else FALSE)
+
+
+def cached_schedule(plan: Plan, tiles: Sequence[tuple[Box, Tile]]) -> Schedule:
+    """Ordinary stores, with a given tile for each box."""
+    return _shared_out(plan, tuple((_cached(box, tile, plan.itemsize),) for box, tile in tiles))
 
 
 def plain_schedule(plan: Plan) -> Schedule:
@@ -124,9 +139,29 @@ def plain_schedule(plan: Plan) -> Schedule:
         routes.append(
             (Route(_fits(box, tile), box, tile, Stores.CACHED, block, block, order, order),)
         )
-    total = plan.output_bytes
-    shares = _shares(total, _TASK_BYTES), _shares(total, _THREAD_BYTES)
-    return Schedule(plan, tuple(routes), *shares)
+    return _shared_out(plan, tuple(routes))
+
+
+def usual_vectors(machine: Machine) -> Vectors:
+    return machine.vectors(_MOST_VECTORS)
+
+
+def _shared_out(
+    plan: Plan, boxes: tuple[tuple[Route, ...], ...], streams: Expr = FALSE
+) -> Schedule:
+    """The work is counted in the bytes of a copy that takes as long."""
+    per_cell = (plan.itemsize + (plan.read_per_cell or plan.itemsize)) // 2
+    for box in plan.boxes:
+        if box.axes and box.axes[-1].var in ex.variables(*ex.lookups(*box.detours)):
+            per_cell = max(per_cell, _GATHERED_CELL_BYTES)
+    work = product([per_cell, *plan.output_shape])
+    return Schedule(plan, boxes, _shares(work, _TASK_BYTES), _shares(work, _THREAD_BYTES), streams)
+
+
+def _cached(box: Box, tile: Tile, itemsize: int, paged: bool = False) -> Route:
+    order, strip = tuple(source_order(box)), choose_block(box, tile.sizes, itemsize, _CACHED)
+    block = choose_block(box, tile.sizes, itemsize, _PAGED) if paged else strip
+    return Route(_fits(box, tile), box, tile, Stores.CACHED, block, strip, order, order)
 
 
 def _shares(total: IntLike, each: int) -> IntLike:
@@ -153,6 +188,7 @@ class _Router:
     plan: Plan
     machine: Machine
     paged: bool
+    tiler: Tiler
 
     def routes(self, box: Box, large: Expr) -> Iterator[Route | None]:
         total, own = self.plan.output_bytes, volume([box.cells], self.plan.itemsize)
@@ -163,20 +199,20 @@ class _Router:
         minor = share * _MINOR_SHARE < 1 and self.machine.cache_bytes > 0
         few = minor or most < _SMALL_BOX_BYTES
         vectors = self.machine.vectors(_MOST_VECTORS // 4 if few else _MOST_VECTORS)
-        tile = choose_tile(box, self.plan.itemsize, vectors)
+        tile = self.tiler(box, self.plan.itemsize, vectors)
         if streams and not minor:
             yield from self._for_filters(box, vectors, large)
             yield self._direct(box, vectors, large)
             yield self._staged(box, tile, large)
-        yield self._cached(box, tile)
-        narrowest = choose_tile(box, self.plan.itemsize, replace(vectors, count=4), longest=1)
+        yield _cached(box, tile, self.plan.itemsize, self.paged)
+        narrowest = self.tiler(box, self.plan.itemsize, replace(vectors, count=4), longest=1)
         if _fits(box, narrowest) != _fits(box, tile):
-            yield self._cached(box, narrowest)
+            yield _cached(box, narrowest, self.plan.itemsize, self.paged)
 
     def _for_filters(self, box: Box, vectors: Vectors, large: Expr) -> Iterator[Route | None]:
         """Routes for weights whose window is symbolic, and shorter than a vector at usual sizes."""
         sizes = ex.variables(box.axes[source_order(box)[-1]].extent) if box.axes else ()
-        for side in _USUAL_WINDOWS if sizes else ():
+        for side in _USUAL_WINDOWS if sizes and not box.operands else ():
             values = dict.fromkeys(sizes, side)
             try:
                 fixed, is_large = box.with_sizes(values), ex.substitute(large, values)
@@ -187,15 +223,8 @@ class _Router:
             exists = ex.all_of([fixed.when, *(ex.ge(axis.extent, 1) for axis in fixed.axes)])
             if is_large == TRUE and fixed.axes and exists != FALSE:
                 yield self._direct(fixed, vectors, when) or self._staged(
-                    fixed, choose_tile(fixed, self.plan.itemsize, vectors), when
+                    fixed, self.tiler(fixed, self.plan.itemsize, vectors), when
                 )
-
-    def _cached(self, box: Box, tile: Tile) -> Route:
-        itemsize, order = self.plan.itemsize, tuple(source_order(box))
-        block = strip = choose_block(box, tile.sizes, itemsize, _CACHED)
-        if self.paged:
-            block = choose_block(box, tile.sizes, itemsize, _PAGED)
-        return Route(_fits(box, tile), box, tile, Stores.CACHED, block, strip, order, order)
 
     def _strip(
         self, box: Box, tile: Tile, block: Sequence[IntLike], goals: BlockGoals
@@ -211,12 +240,12 @@ class _Router:
     def _direct(self, box: Box, vectors: Vectors, when: Expr) -> Route | None:
         itemsize, wide = self.plan.itemsize, vectors.count * LINE // max(vectors.width, 32)
         for line, count in ((0, vectors.count), (LINE, wide)):
-            tile = choose_tile(box, itemsize, replace(vectors, count=count), line)
+            tile = self.tiler(box, itemsize, replace(vectors, count=count), line)
             aligned = _writes_whole_lines(box, tile)
             crowded = _crowded(tile, [axis.dst for axis in box.axes], _CROWDED_WRITES)
             if aligned != FALSE and crowded == TRUE:
                 # Staging writes one row at a time.
-                tile = choose_tile(box, itemsize, vectors)
+                tile = self.tiler(box, itemsize, vectors)
                 return self._staged(box, tile, ex.all_of([when, aligned]), aligned=True)
             if aligned != FALSE:
                 block = choose_block(box, tile.sizes, itemsize, _DIRECT)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr
 from layoutir.arith.sizes import Shape, dense_strides
 from layoutir.caching import cached_property
-from layoutir.errors import LayoutError
 from layoutir.ir.chain import Chain
 from layoutir.ir.values import numpy_dtype
 from layoutir.plan import Plan, make_plan
-from layoutir.syntax.reader import parse
+from layoutir.targets.cpu.machine import Machine
+from layoutir.targets.descriptions import describe
 from layoutir.targets.strides import free_strides
+from layoutir.targets.tables import Tables
 
 
 @dataclass(frozen=True)
@@ -49,15 +51,17 @@ class Variant:
         """One box, whose offsets are sums of strides times indices, and so right for any sign."""
         return make_plan(self.chain, *self.any_strides, 1) if self.has_general_route else None
 
+    @cached_property
+    def tables(self) -> Tables:
+        return Tables.of(self.chain.ops)
+
     def description(self) -> str | None:
-        """Text that no other variant has; None if the chain does not read back from its own."""
-        try:
-            text = repr(self.chain)
-            faithful = parse(text).chain(None) == self.chain
-        except LayoutError:
-            return None
-        return (
-            repr((text, self.strides, self.out_strides, self.has_general_route, self.paged))
-            if faithful
-            else None
+        text = describe(self.chain)
+        return text and repr(
+            (text, self.strides, self.out_strides, self.has_general_route, self.paged)
         )
+
+    def program(self, machine: Machine, verify: bool) -> Any:
+        from layoutir.targets.cpu import building
+
+        return building.program_for(self, machine, verify)

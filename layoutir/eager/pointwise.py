@@ -1,0 +1,265 @@
+"""`elementwise`: a function of cells, run over whole arrays in one pass."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from layoutir.arith.sizes import size_values
+from layoutir.caching import remember
+from layoutir.eager.families import MOST_CALLS, MOST_FAMILIES
+from layoutir.eager.iteration import Iteration, Layout, fused_iteration, plain_iteration
+from layoutir.eager.tracing import SCALARS, Cell, Trace, trace
+from layoutir.errors import IndexRangeError, LayoutError
+from layoutir.ir.binding import Signature, known_sizes
+from layoutir.ir.chain import Chain
+from layoutir.ir.values import numpy_dtype
+from layoutir.targets import arrays
+from layoutir.targets.arrays import Cells
+from layoutir.targets.cpu import abi
+from layoutir.targets.cpu.kernel import checked_threads
+from layoutir.targets.cpu.loading import Entry, entry_for
+from layoutir.targets.cpu.pointwise import Pointwise
+from layoutir.targets.tables import addresses
+
+_STEADY_MODULES = ("numpy", "math", "layoutir")
+
+
+class _Launch(NamedTuple):
+    iteration: Iteration
+    entry: Entry | None
+    order: bytes
+    """All of it but the addresses and scalars of one call."""
+
+
+_entries: dict[Pointwise, Entry] = {}
+_launches: dict[Hashable, _Launch] = {}
+_traces: dict[Hashable, Trace] = {}
+
+
+def _steady_identity(function: Any) -> Hashable | None:
+    """A key for a function whose steps follow from its arguments alone; None for any other."""
+    if isinstance(function, np.ufunc):
+        return function
+    if type(function) is not types.FunctionType:
+        return None
+    code, known = function.__code__, function.__globals__
+    if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
+        return None
+    modules = [known[name] for name in code.co_names if name in known]
+    is_steady = all(type(x) is types.ModuleType and x.__name__ in _STEADY_MODULES for x in modules)
+    if not is_steady or "random" in code.co_names or types.CodeType in map(type, code.co_consts):
+        return None
+    return code, *modules
+
+
+class Elementwise:
+    """Call it on arrays and numbers, as `f(x, y, 0.5)` or `f(x, y, 0.5, out=x)`."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        threads: int | None = None,
+        chains: tuple[Chain | None, Chain | None] = (None, None),
+    ) -> None:
+        if not callable(function):
+            raise LayoutError(
+                f"elementwise takes a function such as lambda a, b: a + b, not {function!r}"
+            )
+        self.function, self.threads, self._chains = function, checked_threads(threads), chains
+        self._identity = _steady_identity(function)
+        own = [chain for chain in chains if chain]
+        sizes = tuple(dict.fromkeys(size for chain in own for size in chain.sizes))
+        self._signature = Signature((), [op for chain in own for op in chain.ops], sizes)
+        self._launches = {} if own else _launches
+
+    def then(self, chain: Chain) -> Elementwise:
+        """The function and then `chain`, in one pass. Padding gets the chain's own values."""
+        before, after = self._chains
+        if not isinstance(chain, Chain):
+            raise LayoutError(f"`then` takes a Chain, not {type(chain).__name__}")
+        return Elementwise(
+            self.function, self.threads, (before, after.then(chain) if after else chain)
+        )
+
+    def after(self, chain: Chain) -> Elementwise:
+        """The same as `chain.then(self)`: the first array goes through `chain` beforehand."""
+        before, after = self._chains
+        if not isinstance(chain, Chain):
+            raise LayoutError(f"`after` takes a Chain, not {type(chain).__name__}")
+        return Elementwise(
+            self.function, self.threads, (chain.then(before) if before else chain, after)
+        )
+
+    def build(
+        self,
+        *operands: Any,
+        out: Any = None,
+        indices: Sequence[Any] = (),
+        sizes: Mapping[str, int] | None = None,
+    ) -> Iteration:
+        """The loop that this call would run. Nothing is compiled or computed."""
+        target = None if out is None else arrays.cells_of(out, "`out`")
+        traced, _, cells = self._traced(operands, target)
+        return self._iteration(traced, cells, target, False, self._signature.arrays(indices), sizes)
+
+    def __call__(
+        self,
+        *operands: Any,
+        out: Any = None,
+        indices: Sequence[Any] = (),
+        sizes: Mapping[str, int] | None = None,
+    ) -> Any:
+        target = None if out is None else arrays.cells_of(out, "`out`")
+        traced, kind, cells = self._traced(operands, target)
+        tables = self._signature.arrays(indices)
+        if target is None:
+            launch = self._launch(traced, cells, None, False, tables, sizes)
+            y, dst = _fresh(kind, launch.iteration)
+            self._run(launch, traced, cells, dst, tables)
+            return arrays.as_kind_of(kind, y)
+        itemsize = numpy_dtype(target.dtype).itemsize
+        if not target.writable or arrays.overlaps_itself(target.shape, target.strides, itemsize):
+            raise LayoutError("`out` is read-only, or its cells share memory; use another array")
+        shared = [x for x in cells if arrays.overlap(x, target)]
+        in_place = not any(self._chains) and all(x[:4] == target[:4] for x in shared)
+        is_apart = not any(arrays.overlap(arrays.cells_of(g, ""), target) for g in tables)
+        if (shared and not in_place) or not is_apart or any(s % itemsize for s in target.strides):
+            # As in NumPy, the result is as if every operand had been read first.
+            spare = arrays.allocate(target.shape, numpy_dtype(target.dtype))
+            arrays.as_numpy(target)[...] = self(*operands, out=spare, indices=indices, sizes=sizes)
+        else:
+            launch = self._launch(traced, cells, target, bool(shared), tables, sizes)
+            self._run(launch, traced, cells, target.address, tables)
+        arrays.mark_written(out)
+        return out
+
+    def _traced(
+        self, operands: Sequence[Any], target: Cells | None
+    ) -> tuple[Trace, Any, list[Cells]]:
+        """The function's steps, the operand whose kind the result takes, and the arrays."""
+        if all(isinstance(x, SCALARS) for x in operands):
+            if not operands:
+                raise LayoutError("an elementwise function needs at least one operand")
+            operands = [np.asarray(x) for x in operands]
+        kind, cells, arguments, key = None, list[Cells](), list[Any](), list[Any]()
+        for x in operands:
+            if isinstance(x, SCALARS):
+                arguments.append(x)
+                # The text tells 0.0 from -0.0.
+                key.append((type(x), repr(x)))
+                continue
+            x = np.asarray(x) if isinstance(x, list | tuple) else x
+            cells.append(arrays.cells_of(x, "an operand"))
+            arguments.append(cells[-1].dtype)
+            key.append(cells[-1].dtype)
+            kind = x if kind is None or isinstance(kind, np.ndarray) else kind
+        out_dtype = target and target.dtype
+        whole = (self._identity, out_dtype, *key)
+        if (traced := _traces.get(whole)) is None:
+            traced = trace(self.function, arguments, out_dtype)
+            if self._identity is not None:
+                remember(_traces, whole, traced, MOST_CALLS)
+        return traced, kind, cells + [arrays.cells_of(x, "an operand") for x in traced.captured]
+
+    def _iteration(
+        self,
+        traced: Trace,
+        cells: Sequence[Cells],
+        target: Cells | None,
+        in_place: bool,
+        tables: Sequence[np.ndarray],
+        sizes: Any,
+    ) -> Iteration:
+        layouts, out = (
+            [Layout(*x[1:4]) for x in cells],
+            None if target is None else Layout(*target[1:4]),
+        )
+        given = known_sizes(self._signature.sizes, sizes)
+        if not any(self._chains):
+            return plain_iteration(traced.computation, layouts, out, in_place)
+        shapes = {
+            g.name: x.shape for g, x in zip(self._signature.placeholders, tables, strict=True)
+        }
+        return fused_iteration(traced.computation, layouts, out, self._chains, shapes, given)
+
+    def _launch(
+        self,
+        traced: Trace,
+        cells: Sequence[Cells],
+        target: Cells | None,
+        in_place: bool,
+        tables: Sequence[np.ndarray],
+        sizes: Any,
+    ) -> _Launch:
+        key = (
+            traced.computation,
+            *[x[1:4] for x in cells],
+            (target and target[1:4], in_place, self.threads, *[x.shape for x in tables]),
+            sizes and frozenset(size_values(sizes).items()),
+        )
+        if launch := self._launches.get(key):
+            return launch
+        iteration, entry, order = (
+            self._iteration(traced, cells, target, in_place, tables, sizes),
+            None,
+            b"",
+        )
+        if kernel := iteration.kernel:
+            entry = _entries.get(kernel) or remember(
+                _entries, kernel, entry_for(kernel, None, False), MOST_FAMILIES
+            )
+            words = [iteration.sizes[name] for name in kernel.parameters]
+            order = abi.order(
+                self.threads, [*words, *addresses(list(kernel.tables.constants.values()))], False
+            )
+        return remember(self._launches, key, _Launch(iteration, entry, order), MOST_CALLS)
+
+    def _run(
+        self,
+        launch: _Launch,
+        traced: Trace,
+        cells: Sequence[Cells],
+        dst: int,
+        tables: Sequence[np.ndarray],
+    ) -> None:
+        iteration = launch.iteration
+        try:
+            if launch.entry and iteration.kernel:
+                starts = [x.address + k for x, k in zip(cells, iteration.offsets, strict=False)]
+                order = launch.order + abi.packed([*addresses(tables), *starts, *traced.scalars])
+                launch.entry(starts[iteration.kernel.lead], dst + iteration.offsets[-1], order)
+                return
+        except IndexRangeError:
+            self._signature.check_ranges(tables, iteration.sizes)
+            raise
+        self._signature.check_ranges(tables, iteration.sizes)
+
+
+def _fresh(kind: Any, iteration: Iteration) -> tuple[Any, int]:
+    order, dtype = iteration.output_order, numpy_dtype(iteration.dtype)
+    y, address = arrays.allocate_like(
+        kind, tuple([iteration.output_shape[k] for k in order]), dtype
+    )
+    if list(order) != sorted(order):
+        back = [order.index(k) for k in range(len(order))]
+        y = y.transpose(back) if isinstance(y, np.ndarray) else y.permute(back)
+    return y, address
+
+
+def elementwise(function: Callable[..., Any], threads: int | None = None) -> Elementwise:
+    """`function` on every cell of arrays that broadcast together, with NumPy's types and results.
+
+    >>> lerp = elementwise(lambda a, b, w: a + w * (b - a))
+    >>> lerp(np.zeros(2), np.array([2.0, 4.0]), 0.5).tolist()
+    [1.0, 2.0]
+    """
+    return Elementwise(function, threads)
+
+
+def cast(x: Any, dtype: Any) -> Any:
+    """`x` as another dtype. From a float to an integer it saturates, and NaN becomes 0."""
+    return x.astype(dtype) if isinstance(x, Cell) else Elementwise(lambda a: a.astype(dtype))(x)

@@ -1,0 +1,44 @@
+"""The index arrays that a kernel reads: its chain's constants, then the call's own arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import IntLike
+from layoutir.arith.sizes import Shape, product
+from layoutir.ir.binding import index_limits, placeholders_of
+from layoutir.ir.indices import Indices
+from layoutir.ir.ops import Op
+from layoutir.targets.arrays import address_of
+
+# A kernel may read the first cell of any table, even where it then discards the value.
+_STAND_IN = np.zeros(1, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    constants: dict[str, np.ndarray]
+    placeholders: tuple[Indices, ...]
+    limits: tuple[Shape, ...]
+    """For each placeholder, what `index_limits` says."""
+
+    @classmethod
+    def of(cls, ops: Sequence[Op]) -> Tables:
+        picks = (pick for op in ops for pick in op.picks if pick.indices.values is not None)
+        tables = [node.leaf for node in ex.lookups(*(pick.value() for pick in picks))]
+        constants = {table.name: table.values for table in tables}
+        return cls(constants, placeholders_of(ops), tuple(index_limits(ops).values()))
+
+    @property
+    def counts(self) -> dict[str, IntLike]:
+        """The number of cells in each table, by name, in the order in which a kernel takes them."""
+        counts: dict[str, IntLike] = {name: x.size for name, x in self.constants.items()}
+        return counts | {array.name: product(array.shape) for array in self.placeholders}
+
+
+def addresses(arrays: Sequence[np.ndarray]) -> list[int]:
+    return [address_of(array if array.size else _STAND_IN) for array in arrays]
