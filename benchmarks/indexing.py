@@ -15,30 +15,30 @@ import numpy as np
 import layoutir as lir
 from benchmarks import measure
 
-_TABLE_BYTES = 256 << 20
+_OUTPUT_BYTES = 128 << 20
 _SETTLING = 0.01
 
 Work = Callable[[], object]
 
 
 def rows(runs: int) -> None:
-    print(f"\n{'random rows from 256 MiB':34}{'GB/s':>8}{'aligned':>10}{'16 B off':>10}")
+    tables = {"256 MiB": (256, 0), "16 B off": (256, 16), "16 MiB": (16, 0)}
+    print(f"\n{'random rows, by table':34}{'roof':>8}{''.join(f'{name:>10}' for name in tables)}")
     for size in (64, 100, 128, 256, 512, 1024, 4096, 65536):
-        shape, count = (_TABLE_BYTES // size, size // 4), _TABLE_BYTES // 2 // size
-        index = np.random.default_rng(0).integers(0, shape[0], count)
-        kernel = lir.compile(lir.Chain(shape)[lir.Indices((count,))])
-        y, contenders = measure.buffer((count, shape[1]), "float32"), {}
-        for offset in (0, 16):
-            x = measure.random_buffer(shape, "float32", offset)
-            contenders[str(offset)] = partial(kernel, x, index, out=y)
+        count, contenders = _OUTPUT_BYTES // size, {}
+        kernel = lir.compile(lir.Chain(("n", size // 4))[lir.Indices(("k",))])
+        y = measure.buffer((count, size // 4), "float32")
+        for name, (mebibytes, offset) in tables.items():
+            x = measure.random_buffer(((mebibytes << 20) // size, size // 4), "float32", offset)
+            index = np.random.default_rng(0).integers(0, len(x), count)
+            contenders[name] = partial(kernel, x, index, out=y)
             if not measure.same_bytes(kernel(x, index, out=y), x[index]):
                 raise SystemExit(f"rows of {size} bytes are wrong")
-        roof = measure.Roof(2 * y.nbytes + index.nbytes, measure.cores())
+        roof = measure.Roof(2 * y.nbytes + 8 * count, measure.cores())
         times = measure.alternate(roof, contenders, runs)
         shares = "".join(f"{measure.speedup(times[k], times['roof']):10.2f}" for k in contenders)
-        print(
-            f"{f'{size} bytes':34}{roof.traffic / statistics.median(times['0']) / 1e9:8.1f}{shares}"
-        )
+        speed = roof.traffic / statistics.median(times["roof"]) / 1e9
+        print(f"{f'{size} bytes':34}{speed:8.1f}{shares}")
 
 
 def _in_turn(contenders: Mapping[str, Work], runs: int) -> dict[str, list[float]]:
@@ -97,7 +97,7 @@ def keys(runs: int) -> None:
 def lerp(runs: int) -> None:
     import torch
 
-    print(f"\n{'lerp on 1M floats':34}{'µs':>8}{'fresh':>10}{'out=':>10}  (times torch.lerp)")
+    print(f"\n{'lerp on 1M floats':34}{'µs':>8}{'fresh':>10}{'out=':>10}{'NumPy':>10}  (x torch)")
     for threads in (1, measure.cores()):
         torch.set_num_threads(threads)
         f = lir.elementwise(lambda a, b, w: a + w * (b - a), threads)
@@ -106,11 +106,11 @@ def lerp(runs: int) -> None:
             y, gains = y.T if turned else y, []
             if not torch.equal(f(x, y, 0.25), x + 0.25 * (y - x)):
                 raise SystemExit("lerp is wrong")
-            for options in ({}, {"out": out}):
-                work = {"own": f, "peer": torch.lerp}
-                times = _in_turn(
-                    {k: partial(w, x, y, 0.25, **options) for k, w in work.items()}, 2 * runs
-                )
+            calls = [partial(f, x, y, 0.25), partial(f, x, y, 0.25, out=out)]
+            calls.append(partial(f, x.numpy(), y.numpy(), 0.25, out=out.numpy()))
+            for own, options in zip(calls, ({}, {"out": out}, {"out": out}), strict=True):
+                work = {"own": own, "peer": partial(torch.lerp, x, y, 0.25, **options)}
+                times = _in_turn(work, 2 * runs)
                 gains.append(f"{measure.speedup(times['own'], times['peer']):10.2f}")
             name = f"{side}x{side}{', y.T' * turned}, {threads} thread{'s' * (threads > 1)}"
             print(f"{name:34}{statistics.median(times['own']) * 1e6:8.0f}{''.join(gains)}")

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 import layoutir as lir
-from layoutir import Chain
+from layoutir import Chain, toolchain
 from layoutir.targets import cache
 from layoutir.targets.cpu import building, loading
-from layoutir.tir import native
 from tests.support.kernels import needs
 
 pytestmark = needs("cc")
@@ -73,7 +72,7 @@ def test_kernels_need_no_cache_and_no_linker(is_rebuilt, folder, monkeypatch):
     folder.write_text("not a folder")
     assert is_rebuilt() and is_rebuilt()
     monkeypatch.setenv("LAYOUTIR_CACHE_DIR", "")
-    monkeypatch.setattr(native, "linker", lambda: None)
+    monkeypatch.setattr(toolchain, "c_compiler", lambda: None)
     assert is_rebuilt(Chain(("n", 4)).transpose())
 
 

@@ -163,8 +163,8 @@ def on_machine(monkeypatch):
         monkeypatch.setattr(
             pointwise, "entry_for", lambda v, _, verify: loading.entry_for(v, machine, verify)
         )
-        monkeypatch.setattr(pointwise, "_entries", {})
-        monkeypatch.setattr(pointwise, "_launches", {})
+        for table in ("_entries", "_launches", "_repeats"):
+            monkeypatch.setattr(pointwise, table, {})
 
     return choose
 
@@ -312,3 +312,21 @@ BYTES = np.ones(4, "uint8")
 def test_errors_name_the_cause(call, text):
     with pytest.raises(lir.LayoutError, match=text):
         call()
+
+
+def test_a_repeated_call_still_checks_its_arrays():
+    f, whole = lir.elementwise(lambda a, w: a * w), np.arange(300.0)
+    for start in (200, 200, 1, 0, 200):
+        expected = whole[:100] * 2
+        assert_same(f(whole[:100], 2, out=whole[start : start + 100]), expected)
+    frozen = np.zeros(100)
+    frozen.flags.writeable = False
+    with pytest.raises(lir.LayoutError, match="read-only"):
+        f(whole[:100], 2, out=frozen)
+    small = np.ones(3, "int8")
+    assert [f(small, w).dtype.name for w in (1, 1.0, 1)] == ["int8", "float64", "int8"]
+    t = torch.ones(3)
+    assert torch.equal(f(t, 2), f(t, 2))
+    for bad in (t.clone().requires_grad_(), t.to_sparse(), t.to("meta"), torch._neg_view(t)):
+        with pytest.raises(lir.LayoutError):
+            f(bad, 2)

@@ -151,3 +151,24 @@ def test_the_wheel_holds_every_module(tmp_path):
         if name.endswith((".py", ".typed"))
     }
     assert packed == modules and "layoutir/simplify/prover.py" in packed
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_elementwise_helpers_are_shared_survive_a_fork_and_leave():
+    code = """
+        import time, layoutir as lir
+        from concurrent.futures import ThreadPoolExecutor
+        threads = lambda: len(os.listdir("/proc/self/task"))
+        f = lir.elementwise(lambda a, k: a + k, threads=4)
+        right = lambda k: (f(x, k) == x + k).all()
+        f(x[:1], 0)
+        before = threads()
+        with ThreadPoolExecutor(3) as pool:
+            assert all(pool.map(right, range(60)))
+        if right(1) and (child := os.fork()) == 0:
+            os._exit(0 if all(map(right, range(5))) else 1)
+        for _ in range(200):
+            time.sleep(0.05 * (threads() > before))
+        print(os.waitpid(child, 0)[1], threads() <= before, right(2))
+    """
+    assert run_python(code) == "0 True True"

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layoutir.arith.sizes import size_values
-from layoutir.caching import remember
+from layoutir.caching import cached_property, remember
 from layoutir.eager.families import MOST_CALLS, MOST_FAMILIES
 from layoutir.eager.iteration import Iteration, Layout, fused_iteration, plain_iteration
+from layoutir.eager.repeats import Repeat, allocator, key_of
 from layoutir.eager.tracing import SCALARS, Cell, Trace, trace
 from layoutir.errors import IndexRangeError, LayoutError
 from layoutir.ir.binding import Signature, known_sizes
@@ -19,7 +20,7 @@ from layoutir.ir.chain import Chain
 from layoutir.ir.values import numpy_dtype
 from layoutir.targets import arrays
 from layoutir.targets.arrays import Cells
-from layoutir.targets.cpu import abi
+from layoutir.targets.cpu import abi, pool
 from layoutir.targets.cpu.kernel import checked_threads
 from layoutir.targets.cpu.loading import Entry, entry_for
 from layoutir.targets.cpu.pointwise import Pointwise
@@ -37,6 +38,8 @@ class _Launch(NamedTuple):
 
 _entries: dict[Pointwise, Entry] = {}
 _launches: dict[Hashable, _Launch] = {}
+_repeats: dict[Hashable, Repeat] = {}
+_tokens: dict[Hashable, object] = {}
 _traces: dict[Hashable, Trace] = {}
 
 
@@ -47,13 +50,18 @@ def _steady_identity(function: Any) -> Hashable | None:
     if type(function) is not types.FunctionType:
         return None
     code, known = function.__code__, function.__globals__
-    if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
+    if function.__defaults__ or function.__kwdefaults__:
         return None
     modules = [known[name] for name in code.co_names if name in known]
+    try:
+        modules += [cell.cell_contents for cell in function.__closure__ or ()]
+    except ValueError:
+        return None
     is_steady = all(type(x) is types.ModuleType and x.__name__ in _STEADY_MODULES for x in modules)
     if not is_steady or "random" in code.co_names or types.CodeType in map(type, code.co_consts):
         return None
-    return code, *modules
+    # Code takes long to hash, so a token stands for it.
+    return remember(_tokens, (code, *modules), object(), MOST_CALLS)
 
 
 class Elementwise:
@@ -71,10 +79,13 @@ class Elementwise:
             )
         self.function, self.threads, self._chains = function, checked_threads(threads), chains
         self._identity = _steady_identity(function)
-        own = [chain for chain in chains if chain]
+        self._launches, self._repeats = ({}, {}) if any(chains) else (_launches, _repeats)
+
+    @cached_property
+    def _signature(self) -> Signature:
+        own = [chain for chain in self._chains if chain]
         sizes = tuple(dict.fromkeys(size for chain in own for size in chain.sizes))
-        self._signature = Signature((), [op for chain in own for op in chain.ops], sizes)
-        self._launches = {} if own else _launches
+        return Signature((), [op for chain in own for op in chain.ops], sizes)
 
     def then(self, chain: Chain) -> Elementwise:
         """The function and then `chain`, in one pass. Padding gets the chain's own values."""
@@ -113,29 +124,58 @@ class Elementwise:
         indices: Sequence[Any] = (),
         sizes: Mapping[str, int] | None = None,
     ) -> Any:
-        target = None if out is None else arrays.cells_of(out, "`out`")
+        key = None
+        if self._identity is not None and sizes is None and not len(indices):
+            values = operands if out is None else (*operands, out)
+            key, addresses = key_of(values, (self._identity, self.threads, out is None))
+            repeat = self._repeats.get(key)
+            if repeat and (y := repeat.run(addresses, out)) is not None:
+                return y
+        return self._checked_call(operands, out, self._signature.arrays(indices), sizes, key)
+
+    def _checked_call(
+        self,
+        operands: Sequence[Any],
+        out: Any,
+        tables: Sequence[np.ndarray],
+        sizes: Any,
+        key: Hashable | None,
+    ) -> Any:
+        target, in_place = None if out is None else arrays.cells_of(out, "`out`"), False
         traced, kind, cells = self._traced(operands, target)
-        tables = self._signature.arrays(indices)
-        if target is None:
-            launch = self._launch(traced, cells, None, False, tables, sizes)
-            y, dst = _fresh(kind, launch.iteration)
-            self._run(launch, traced, cells, dst, tables)
-            return arrays.as_kind_of(kind, y)
-        itemsize = numpy_dtype(target.dtype).itemsize
-        if not target.writable or arrays.overlaps_itself(target.shape, target.strides, itemsize):
-            raise LayoutError("`out` is read-only, or its cells share memory; use another array")
-        shared = [x for x in cells if arrays.overlap(x, target)]
-        in_place = not any(self._chains) and all(x[:4] == target[:4] for x in shared)
-        is_apart = not any(arrays.overlap(arrays.cells_of(g, ""), target) for g in tables)
-        if (shared and not in_place) or not is_apart or any(s % itemsize for s in target.strides):
-            # As in NumPy, the result is as if every operand had been read first.
-            spare = arrays.allocate(target.shape, numpy_dtype(target.dtype))
-            arrays.as_numpy(target)[...] = self(*operands, out=spare, indices=indices, sizes=sizes)
-        else:
-            launch = self._launch(traced, cells, target, bool(shared), tables, sizes)
-            self._run(launch, traced, cells, target.address, tables)
-        arrays.mark_written(out)
-        return out
+        if target is not None:
+            dtype = numpy_dtype(target.dtype)
+            if not target.writable or arrays.overlaps_itself(
+                target.shape, target.strides, dtype.itemsize
+            ):
+                raise LayoutError(
+                    "`out` is read-only, or its cells share memory; use another array"
+                )
+            arrays.mark_written(out)
+            read = [*cells, *(arrays.cells_of(table, "an index array") for table in tables)]
+            shared = [x for x in read if arrays.overlap(x, target)]
+            in_place = (
+                bool(shared) and not any(self._chains) and all(x[:4] == target[:4] for x in shared)
+            )
+            if (shared and not in_place) or any(s % dtype.itemsize for s in target.strides):
+                # As in NumPy, the result is as if every operand had been read first.
+                spare = arrays.allocate(target.shape, dtype)
+                arrays.as_numpy(target)[...] = self._checked_call(
+                    operands, spare, tables, sizes, None
+                )
+                return out
+        launch = self._launch(traced, cells, target, in_place, tables, sizes)
+        y, dst = allocator(kind, launch.iteration)() if target is None else (out, target.address)
+        self._run(launch, traced, cells, dst, tables)
+        is_plain = len(cells) == sum(not isinstance(x, SCALARS) for x in operands)
+        if key is not None and launch.entry and is_plain:
+            words = [*traced.scalars, pool.address()]
+            if repeat := Repeat.of(
+                launch.iteration, launch.entry, launch.order, words, cells, target, kind
+            ):
+                remember(self._repeats, key, repeat, MOST_CALLS)
+                self._repeats[key] = repeat
+        return arrays.as_kind_of(kind, y) if target is None else out
 
     def _traced(
         self, operands: Sequence[Any], target: Cells | None
@@ -230,24 +270,15 @@ class Elementwise:
         try:
             if launch.entry and iteration.kernel:
                 starts = [x.address + k for x, k in zip(cells, iteration.offsets, strict=False)]
-                order = launch.order + abi.packed([*addresses(tables), *starts, *traced.scalars])
+                order = launch.order + abi.packed(
+                    [*addresses(tables), *starts, *traced.scalars, pool.address()]
+                )
                 launch.entry(starts[iteration.kernel.lead], dst + iteration.offsets[-1], order)
                 return
         except IndexRangeError:
             self._signature.check_ranges(tables, iteration.sizes)
             raise
         self._signature.check_ranges(tables, iteration.sizes)
-
-
-def _fresh(kind: Any, iteration: Iteration) -> tuple[Any, int]:
-    order, dtype = iteration.output_order, numpy_dtype(iteration.dtype)
-    y, address = arrays.allocate_like(
-        kind, tuple([iteration.output_shape[k] for k in order]), dtype
-    )
-    if list(order) != sorted(order):
-        back = [order.index(k) for k in range(len(order))]
-        y = y.transpose(back) if isinstance(y, np.ndarray) else y.permute(back)
-    return y, address
 
 
 def elementwise(function: Callable[..., Any], threads: int | None = None) -> Elementwise:

@@ -219,6 +219,8 @@ def _clip(
             if type(bounds.get(op)) is int and is_idle(bounds[op], end):
                 del bounds[op]
     dtype = _common(x, *bounds.values())
+    # NumPy has no loop that clips bfloat16 on both sides.
+    dtype = np.dtype("float32") if dtype.name == "bfloat16" and len(bounds) == 2 else dtype
     result = _as(x, dtype)
     for op, bound in bounds.items():
         result = Cell(op, dtype, (result, _as(bound, dtype)))

@@ -174,6 +174,14 @@ def reach(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> tu
     return sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends) + itemsize
 
 
+def clash(x: Cells, y: Cells) -> range:
+    """The distances from x to y at which the bytes that they span overlap."""
+    (low, high), (y_low, y_high) = (
+        reach(a.shape, a.strides, numpy_dtype(a.dtype).itemsize) for a in (x, y)
+    )
+    return range(low - y_high + 1, high - y_low)
+
+
 def as_numpy(x: Cells) -> np.ndarray:
     """A view of the same memory, which keeps it alive."""
     if isinstance(x.owner, np.ndarray):

@@ -6,9 +6,6 @@ to 32 bits have nothing to add to finished loops, and could only change what the
 
 from __future__ import annotations
 
-import shutil
-import subprocess
-import sys
 import tempfile
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -18,6 +15,7 @@ import tvm
 from tvm import tirx
 
 from layoutir.errors import LayoutError
+from layoutir.toolchain import shared_library
 
 
 def host_cpu() -> tuple[str, str, dict[str, bool]]:
@@ -55,25 +53,11 @@ def build(module: Any, target: Any, entry: str | None = None) -> Any:
         return tvm.get_global_func("target.build.llvm")(passes.LowerIntrin()(lowered), target)
 
 
-def linker() -> str | None:
-    return next(filter(None, map(shutil.which, ("cc", "gcc", "clang", "g++", "clang++"))), None)
-
-
 def link(module: Any) -> bytes:
     """A built module as a shared library."""
-    program = linker()
-    if program is None:
-        raise LayoutError("linking a kernel takes a C compiler; install gcc or clang")
-    # Kernels loaded side by side share function names, and must each call their own.
-    options = ["-pthread", "-Wl,-Bsymbolic"] if sys.platform == "linux" else []
     try:
         with tempfile.TemporaryDirectory() as folder:
-            code, library = Path(folder, "kernel.o"), Path(folder, "kernel.so")
-            module.write_to_file(str(code), "o")
-            command = [program, "-shared", *options, str(code), "-lm", "-o", str(library)]
-            subprocess.run(command, check=True, capture_output=True, text=True)
-            return library.read_bytes()
-    except subprocess.CalledProcessError as error:
-        raise LayoutError(f"{program} cannot link the kernel: {error.stderr.strip()}") from None
+            module.write_to_file(str(code := Path(folder, "kernel.o")), "o")
+            return shared_library(code)
     except (OSError, RuntimeError) as error:
         raise LayoutError(f"cannot link the kernel: {error}") from None

@@ -10,12 +10,16 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 
+from layoutir.arith.expr import size_var
 from layoutir.errors import IndexRangeError, LayoutError
 
 ENTRY = "layoutir_run"
 ARGUMENTS = ("src", "dst", "order", "failure")
 THREADS, PART, PARTS, GENERAL, PARAMETERS = range(5)
 MOST_PARTS = 1 << 30
+# An extra word that a kernel may take: the address of a function that shares out its work.
+POOL = size_var("pool.address")
+
 NO_MEMORY, OVERFLOW, BAD_INDEX = 1, 2, 3
 FAILURES = {
     NO_MEMORY: "there is no memory for the kernel's staging buffer",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from layoutir import toolchain
 from layoutir.errors import LayoutError
 from layoutir.plan.verify import verify_plan
 from layoutir.plan.verify_tiles import verify_tile
@@ -50,7 +51,7 @@ def build(program: codegen.Program, caller: Any = None) -> Any:
 def linked(program: codegen.Program) -> bytes | None:
     """The program as a shared library, if this machine can link one."""
     try:
-        return native.link(build(program)) if native.linker() else None
+        return native.link(build(program)) if toolchain.c_compiler() else None
     except LayoutError:
         return None
 

@@ -101,7 +101,8 @@ def _entry(program: Program) -> Any:
     first, stop = (f.ask("portion", schedule.tasks, k, parts) for k in (part, part + 1))
     batch = f.quotient(stop - first, _BATCHES_PER_THREAD * count) + 1
     job = f.local_words([src, dst, address, batch, stop, first])
-    with f.when(ex.compare("<", f.ask("run_job", job, count), stop)):
+    pool = abi.POOL * ex.minimum(count - 1, 1) if abi.POOL in program.extras else 0
+    with f.when(ex.compare("<", f.ask("run_job", job, count, pool), stop)):
         f.set_word(failed, 0, abi.NO_MEMORY)
     f.leave()
     return f.finish(llvm=runtime.llvm_helpers(program.machine) + program.llvm)

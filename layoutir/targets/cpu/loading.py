@@ -47,7 +47,7 @@ def entry_for(variant: Buildable, machine: Machine | None, verify: bool) -> Entr
     return _through_tvm(building.in_memory(program))
 
 
-def _open(code: bytes) -> Entry | None:
+def open_library(code: bytes) -> ctypes.CDLL | None:
     """Each library is mapped from a copy of its own, which nothing can change afterwards."""
     for parent in (lambda: None, cache.folder):
         # The usual temporary folder may be full, or forbid running code.
@@ -55,10 +55,15 @@ def _open(code: bytes) -> Entry | None:
             # The loader would take a name that it has seen for a library that it has.
             path = Path(folder, f"layoutir-{secrets.token_hex(16)}.so")
             path.write_bytes(code)
-            library = ctypes.CDLL(str(path))
-            weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
-            return _through_c(library)
+            return ctypes.CDLL(str(path))
     return None
+
+
+def _open(code: bytes) -> Entry | None:
+    if (library := open_library(code)) is None:
+        return None
+    weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+    return _through_c(library)
 
 
 def _through_c(library: ctypes.CDLL) -> Entry:

@@ -23,7 +23,7 @@ from layoutir.targets.tables import Tables
 class Pointwise:
     """The computation on each cell of the operands, and then `chain`.
 
-    A call's last words are the address of each operand, and then the bits of each scalar.
+    A call's last words are the address of each operand, the bits of each scalar, and the pool.
     """
 
     computation: Computation

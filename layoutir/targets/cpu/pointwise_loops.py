@@ -15,7 +15,7 @@ from layoutir.plan import Box, Plan
 from layoutir.plan.joint import part_of
 from layoutir.plan.joint_tiles import JointTile, choose_joint_tile
 from layoutir.plan.shuffles import Store
-from layoutir.targets.cpu import arithmetic
+from layoutir.targets.cpu import abi, arithmetic
 from layoutir.targets.cpu.codegen import Program
 from layoutir.targets.cpu.loops import RouteWriter
 from layoutir.targets.cpu.machine import Machine
@@ -25,6 +25,10 @@ from layoutir.tir.networks import NetworkWriter
 
 # Gives an operand's vector for the store at a cell of the tile.
 Reader = Callable[[int], Any]
+
+
+# Helpers are at hand within microseconds, so smaller shares pay than in a kernel that starts them.
+_TASK_BYTES, _THREAD_BYTES = 64 << 10, 256 << 10
 
 
 def _address(operand: int) -> Expr:
@@ -49,9 +53,9 @@ def program_for(variant: Pointwise, machine: Machine) -> Program:
     return Program(
         machine,
         variant.parameters,
-        schedule,
+        replace(schedule, task_bytes=_TASK_BYTES, thread_bytes=_THREAD_BYTES),
         tables=variant.tables,
-        extras=(*map(_address, range(len(itemsizes))), *map(_scalar, range(scalars))),
+        extras=(*map(_address, range(len(itemsizes))), *map(_scalar, range(scalars)), abi.POOL),
         writer=partial(_Writer, variant),
         llvm=arithmetic.llvm_functions(variant.computation, lanes),
     )

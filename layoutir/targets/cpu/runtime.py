@@ -1,6 +1,6 @@
 """LLVM IR for what TIR cannot say: non-temporal stores, prefetches, atomics and threads.
 
-Threads are started for one call and joined before it returns. With no pool there is nothing to
+Unless a call names a pool, its threads are started for it and joined. Then there is nothing to
 spin when idle, to pin, to share between callers or to lose in a fork, and an exported kernel needs
 only the C library. A thread that fails to start just leaves its tasks to the others.
 """
@@ -108,13 +108,19 @@ define i64 @take_tasks(ptr %job, i64 %count) {{
 }}
 
 ; Gives the first task that was not taken.
-define i64 @run_job(ptr %job, i64 %threads) {{
+define i64 @run_job(ptr %job, i64 %threads, i64 %pool) {{
 entry:
   %ids = alloca [{MAX_THREADS} x i64]
   %next.p = getelementptr i64, ptr %job, i64 {NEXT}
-  br label %more
+  %has.pool = icmp ne i64 %pool, 0
+  br i1 %has.pool, label %ask, label %more
+ask:
+  %share = inttoptr i64 %pool to ptr
+  %answer = call i64 %share(ptr @{WORKER}, ptr %job, i64 %threads)
+  %shared = icmp ne i64 %answer, 0
+  br i1 %shared, label %done, label %more
 more:
-  %running = phi i64 [1, %entry], [%running.1, %start]
+  %running = phi i64 [1, %entry], [1, %ask], [%running.1, %start]
   %wanted = icmp slt i64 %running, %threads
   br i1 %wanted, label %start, label %work
 start:

@@ -35,6 +35,7 @@ OUT_ADDRESS = ex.size_var("out.address")
 STAGE_BYTES = 512 << 10
 
 _CACHED = BlockGoals(write_run=256, read_run=256, least=8 << 10, most=16 << 10, even=False)
+_JOINT = BlockGoals(write_run=1024, read_run=256, least=32 << 10, most=64 << 10, even=False)
 _DIRECT = BlockGoals(write_run=512, read_run=1024, least=16 << 10, most=96 << 10)
 _STAGED = BlockGoals(write_run=1024, read_run=512, least=2 << 10, most=96 << 10)
 _ALIGNED_STAGED = BlockGoals(write_run=768, read_run=256, least=2 << 10, most=96 << 10)
@@ -102,10 +103,20 @@ class Schedule:
 
     plan: Plan
     boxes: tuple[tuple[Route, ...], ...]
-    tasks: IntLike
-    useful_threads: IntLike
+    work: IntLike
+    """In the bytes of a copy that takes as long."""
     streams: Expr = FALSE
     """The condition for a call to take any route with non-temporal stores."""
+    task_bytes: int = _TASK_BYTES
+    thread_bytes: int = _THREAD_BYTES
+
+    @property
+    def tasks(self) -> IntLike:
+        return _shares(self.work, self.task_bytes)
+
+    @property
+    def useful_threads(self) -> IntLike:
+        return _shares(self.work, self.thread_bytes)
 
 
 def make_schedule(
@@ -149,17 +160,19 @@ def usual_vectors(machine: Machine) -> Vectors:
 def _shared_out(
     plan: Plan, boxes: tuple[tuple[Route, ...], ...], streams: Expr = FALSE
 ) -> Schedule:
-    """The work is counted in the bytes of a copy that takes as long."""
     per_cell = (plan.itemsize + (plan.read_per_cell or plan.itemsize)) // 2
     for box in plan.boxes:
         if box.axes and box.axes[-1].var in ex.variables(*ex.lookups(*box.detours)):
             per_cell = max(per_cell, _GATHERED_CELL_BYTES)
-    work = product([per_cell, *plan.output_shape])
-    return Schedule(plan, boxes, _shares(work, _TASK_BYTES), _shares(work, _THREAD_BYTES), streams)
+    return Schedule(plan, boxes, product([per_cell, *plan.output_shape]), streams)
 
 
 def _cached(box: Box, tile: Tile, itemsize: int, paged: bool = False) -> Route:
-    order, strip = tuple(source_order(box)), choose_block(box, tile.sizes, itemsize, _CACHED)
+    goals, order = _CACHED, tuple(source_order(box))
+    if box.operands:
+        # Most of the operands run as the output does.
+        goals, order = _JOINT, tuple(range(len(order)))
+    strip = choose_block(box, tile.sizes, itemsize, goals)
     block = choose_block(box, tile.sizes, itemsize, _PAGED) if paged else strip
     return Route(_fits(box, tile), box, tile, Stores.CACHED, block, strip, order, order)
 
@@ -200,7 +213,9 @@ class _Router:
         few = minor or most < _SMALL_BOX_BYTES
         vectors = self.machine.vectors(_MOST_VECTORS // 4 if few else _MOST_VECTORS)
         tile = self.tiler(box, self.plan.itemsize, vectors)
-        if streams and not minor:
+        if streams and not minor and _gathers_rows(box, tile):
+            yield from self._for_rows(box, vectors, large)
+        elif streams and not minor:
             yield from self._for_filters(box, vectors, large)
             yield self._direct(box, vectors, large)
             yield self._staged(box, tile, large)
@@ -208,6 +223,17 @@ class _Router:
         narrowest = self.tiler(box, self.plan.itemsize, replace(vectors, count=4), longest=1)
         if _fits(box, narrowest) != _fits(box, tile):
             yield _cached(box, narrowest, self.plan.itemsize, self.paged)
+
+    def _for_rows(self, box: Box, vectors: Vectors, large: Expr) -> Iterator[Route | None]:
+        """Gathered rows are written in order, so even parts of lines join up on their way out.
+
+        They are not staged, since the prefetches would pause while a strip is written.
+        """
+        for width, unit in ((vectors.width, LINE), (16, 16)):
+            tile = self.tiler(box, self.plan.itemsize, Vectors(width, vectors.count))
+            aligned = _writes_whole_lines(box, tile, unit)
+            route = _cached(box, tile, self.plan.itemsize)
+            yield replace(route, when=ex.all_of([large, route.when, aligned]), stores=Stores.DIRECT)
 
     def _for_filters(self, box: Box, vectors: Vectors, large: Expr) -> Iterator[Route | None]:
         """Routes for weights whose window is symbolic, and shorter than a vector at usual sizes."""
@@ -288,6 +314,14 @@ class _Router:
         return Route(when, box, tile, Stores.STAGED, block, strip, order, inner, rows)
 
 
+def _gathers_rows(box: Box, tile: Tile) -> bool:
+    """Whether an index array picks runs of cells, which the loops then write end to end."""
+    in_order = source_order(box) == list(range(len(box.axes)))
+    spans = [typical(axis.dst) * typical(axis.extent) for axis in box.axes[1:]]
+    is_dense = spans == [typical(axis.dst) for axis in box.axes[:-1]]
+    return bool(ex.lookups(*tile.leading.detours)) and in_order and is_dense
+
+
 def _crowded(tile: Tile, strides: Sequence[IntLike], period: int) -> Expr:
     """The condition for many of a tile's rows to share their low address bits."""
     rows = [s for s, size in zip(strides, tile.sizes, strict=True) if size > _FEW_ROWS and s != 0]
@@ -303,7 +337,7 @@ def _overlap(box: Box, tile: Tile, block: Sequence[IntLike], k: int) -> int:
     return cells if cells * axis.dst <= _MOST_OVERLAP_BYTES else 0
 
 
-def _writes_whole_lines(box: Box, tile: Tile) -> Expr:
+def _writes_whole_lines(box: Box, tile: Tile, line: int = LINE) -> Expr:
     """The condition for each tile to fill whole lines with aligned vectors."""
     strides, network = [axis.dst for axis in box.axes], tile.network
     filled = dict[tuple[IntLike, int], int]()
@@ -312,15 +346,15 @@ def _writes_whole_lines(box: Box, tile: Tile) -> Expr:
         size = network.lanes(store.value) * network.unit
         if size < 16 or near % size:
             return FALSE
-        filled[far, near // LINE] = filled.get((far, near // LINE), 0) + size
+        filled[far, near // line] = filled.get((far, near // line), 0) + size
     steps: list[IntLike] = []
     for axis, size in zip(box.axes, tile.sizes, strict=True):
         if isinstance(axis.dst, Expr):
             steps.append(axis.dst)
-        elif axis.extent != size and axis.dst % LINE:
+        elif axis.extent != size and axis.dst % line:
             # The last tile of a ragged axis ends where the axis does.
             steps += [axis.dst * size, axis.dst * axis.extent]
-    if set(filled.values()) != {LINE} or (isinstance(box.dst, int) and box.dst % LINE):
+    if set(filled.values()) != {line} or (isinstance(box.dst, int) and box.dst % line):
         return FALSE
     starts = (*steps, OUT_ADDRESS + box.dst)
-    return ex.all_of(ex.eq(ex.binary("&", step, LINE - 1), 0) for step in starts)
+    return ex.all_of(ex.eq(ex.binary("&", step, line - 1), 0) for step in starts)

@@ -1,0 +1,31 @@
+"""The helper threads of elementwise calls, in `pool.c`. It is compiled once, and never unloaded."""
+
+from __future__ import annotations
+
+import ctypes
+import platform
+import sys
+from functools import cache
+from pathlib import Path
+
+from layoutir.errors import LayoutError
+from layoutir.targets import cache as disk
+from layoutir.targets.cpu.loading import open_library
+from layoutir.toolchain import shared_library
+
+
+@cache
+def address() -> int:
+    """That of `layoutir_share`; 0 if there is none, and each call then starts its own threads."""
+    if sys.platform != "linux":
+        return 0
+    source = Path(__file__).with_name("pool.c")
+    key = f"{platform.machine()} {source.read_text()}"
+    try:
+        code = disk.load(key)
+        if code is None:
+            disk.store(key, code := shared_library(source, ["-O2", "-fPIC"]))
+    except LayoutError:
+        return 0
+    library = open_library(code)
+    return 0 if library is None else ctypes.cast(library.layoutir_share, ctypes.c_void_p).value or 0

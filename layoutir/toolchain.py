@@ -1,0 +1,50 @@
+"""Outside programs: compilers, linkers and emulators."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from layoutir.errors import LayoutError
+
+
+def first_found(*names: str) -> str | None:
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+def c_compiler() -> str | None:
+    return first_found("cc", "gcc", "clang", "g++", "clang++")
+
+
+def run(command: Sequence[str | Path], task: str) -> str:
+    """What the program prints. If it fails, the error says that it cannot `task`."""
+    try:
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise LayoutError(f"cannot {task}: {error}") from None
+    if result.returncode:
+        raise LayoutError(f"{Path(command[0]).name} cannot {task}: {result.stderr.strip()[:4000]}")
+    return result.stdout + result.stderr
+
+
+def shared_library(source: Path, options: Sequence[str] = ()) -> bytes:
+    """From an object file or a C file."""
+    program = c_compiler()
+    if program is None:
+        raise LayoutError("linking a kernel takes a C compiler; install gcc or clang")
+    # Kernels loaded side by side share function names, and must each call their own.
+    own = ["-pthread", "-Wl,-Bsymbolic"] if sys.platform == "linux" else []
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            library = Path(folder, "kernel.so")
+            run(
+                [program, "-shared", *own, *options, source, "-lm", "-o", library],
+                "link the kernel",
+            )
+            return library.read_bytes()
+    except OSError as error:
+        raise LayoutError(f"cannot link the kernel: {error}") from None
