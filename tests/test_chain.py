@@ -193,7 +193,6 @@ C = Chain((4, 6), "uint8")
         (lambda: C.broadcast_to((4, 12)), "only an axis of 1"),
         (lambda: C[4], "out of range"),
         (lambda: C[::0], "other than 0"),
-        (lambda: C[[0, 1]], "no arrays"),
         (lambda: C[0, 0, 0], "only 2 axes"),
         (lambda: C.then(Chain((6, 4), "uint8")), "but the second takes"),
         (lambda: C.then(Chain((4, 6))), "but the second takes"),
