@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: setup demo test lint bench bench-indexing bench-primitives bench-proofs
+.PHONY: setup demo test lint bench bench-cuda bench-indexing bench-primitives bench-proofs
 
 setup: $(READY)
 
@@ -26,6 +26,9 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.kernels
+
+bench-cuda: $(READY)
+	$(BIN)/python -m benchmarks.cuda
 
 bench-indexing: $(READY)
 	$(BIN)/python -m benchmarks.indexing

@@ -27,7 +27,7 @@ class _Tiling(NamedTuple):
     axes: tuple[int, ...]
 
 
-def _tiling(workload: Workload) -> _Tiling | None:
+def tiling_of(workload: Workload) -> _Tiling | None:
     # Axes of one cell would hide which index an output counts.
     roomy = tuple(max(n, 64) for n in workload.shape)
     try:
@@ -51,7 +51,7 @@ def _by_views(
     workload: Workload, x: Any, y: Any, zeros: Any, permute: Any, copy: Any
 ) -> Work | None:
     """One strided copy, and a second through a buffer that is kept, if there is padding."""
-    tiling = _tiling(workload)
+    tiling = tiling_of(workload)
     if tiling is None:
         return None
     logical, physical = (y, x) if workload.unpacks else (x, y)
@@ -99,7 +99,7 @@ def dnnl(workload: Workload, x: np.ndarray, y: np.ndarray) -> Work | None:
 
 
 def hptt(workload: Workload, x: np.ndarray, y: np.ndarray) -> Work | None:
-    path, tiling = os.environ.get("HPTT_LIBRARY"), _tiling(workload)
+    path, tiling = os.environ.get("HPTT_LIBRARY"), tiling_of(workload)
     if not (path and tiling and tiling.digits == workload.shape and x.dtype == "float32"):
         return None
     ints, pointer, real = ctypes.c_int * x.ndim, ctypes.c_void_p, ctypes.c_float

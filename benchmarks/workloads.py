@@ -19,6 +19,10 @@ import layoutir as lir
 # The indices that count a batch, or a place in an image or a matrix.
 _DYNAMIC = {"n", "h", "w", "r"}
 _LARGE_BYTES = 32 << 20
+# The cases whose contiguous runs on that side are no multiple of 32 bytes.
+_ODD = ("f32 odd transpose", "16-bit odd transpose", "u8 odd transpose")
+_RAGGED_INPUT = (*_ODD, "f32 nChw16c ragged", "f32 OIhw16i16o", "s8 OIhw4i16o4i", "u8 crouton")
+_RAGGED_OUTPUT = (*_ODD, "f32 nChw16c ragged back")
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,12 @@ class Workload:
         return self._chain(
             [i.upper() if i in _DYNAMIC or len(self.shape) == 2 else n for i, n in axes]
         )
+
+    @property
+    def sector_targets(self) -> tuple[float, float]:
+        """The efficiency that a GPU's loads and stores must reach."""
+        loads, stores = (self.name in names for names in (_RAGGED_INPUT, _RAGGED_OUTPUT))
+        return 0.75 if loads else 0.95, 0.75 if stores else 0.95
 
     @property
     def is_large(self) -> bool:

@@ -53,15 +53,32 @@ def lower(chain: Chain) -> Any:
     return lower_chain(chain)
 
 
+TARGETS = ("cpu", "cuda")
+
+
 def compile(
-    chain: Chain, target: str = "cpu", threads: int | None = None, verify: bool = False
-) -> CpuKernel:
+    chain: Chain,
+    target: str = "cpu",
+    threads: int | None = None,
+    verify: bool = False,
+    *,
+    arch: str | None = None,
+) -> Any:
     """A kernel that runs the whole chain in one pass over memory.
 
-    `threads` is the most threads that a call may use; by default, every core open to the caller.
+    `threads` is the most threads that a CPU call may use; by default, all of the caller's cores.
     With `verify`, each piece of code is built from a Plan that is proved to equal the chain.
+    `arch` names the processor of another target, as "sm_90" does.
     """
     check_chain(chain, "compile")
-    if target != "cpu":
-        raise LayoutError(f"there is no target {target!r}; the only one is 'cpu'")
-    return CpuKernel(chain, threads, verify=verify)
+    if target not in TARGETS:
+        raise LayoutError(f"there is no target {target!r}; they are {', '.join(TARGETS)}")
+    if target == "cpu":
+        if arch is not None:
+            raise LayoutError("a CPU kernel is for this machine; leave `arch` out")
+        return CpuKernel(chain, threads, verify=verify)
+    if threads is not None:
+        raise LayoutError(f"`threads` is for the CPU; leave it out for {target}")
+    from layoutir.targets.cuda.kernel import CudaKernel
+
+    return CudaKernel(chain, arch, verify)

@@ -31,6 +31,10 @@ def run(command: Sequence[str | Path], task: str) -> str:
     return result.stdout + result.stderr
 
 
+def succeeds(command: Sequence[str | Path]) -> bool:
+    return subprocess.run(command, capture_output=True).returncode == 0
+
+
 def shared_library(source: Path, options: Sequence[str] = ()) -> bytes:
     """From an object file or a C file."""
     program = c_compiler()

@@ -106,7 +106,7 @@ def test_long_gathers_read_and_write_in_bounds(row, streams):
 def test_large_calls_get_code_of_their_own():
     rng = np.random.default_rng(0)
     for n in (300, 301, 302, 303):
-        x = numbered((n, 7, 40), "float16")
+        x = numbered((n, 7, 40), "int16")
         rows, mask = rng.integers(-n, n, 900), rng.random((n, 7)) < 0.9
         for key in (rows, mask, (rows[:, None], [0, 3, 1], slice(None, None, -1))):
             assert same(lir.getitem(x, key), x[key])

@@ -148,7 +148,7 @@ def test_the_wheel_holds_every_module(tmp_path):
         str(Path(folder, name).relative_to(ROOT))
         for folder, _, names in os.walk(ROOT / "layoutir", followlinks=True)
         for name in names
-        if name.endswith((".py", ".typed"))
+        if name.endswith((".py", ".typed", ".c", ".h"))
     }
     assert packed == modules and "layoutir/simplify/prover.py" in packed
 

@@ -43,6 +43,9 @@ _ON_ARRAYS: dict[str, Callable[..., Any]] = {
 
 def _looked_up(table: Table, position: Any, limit: Any, point: Mapping[Expr, Any]) -> Any:
     if not isinstance(position, int):
+        if table.values is None:
+            given = point[table_var(table.name)].ravel()
+            return table.in_range(given[(position % given.size).astype(np.int64)], limit)
         return table.in_range(table.stored_at(position), limit)
     try:
         value = point[table_var(table.name)][position]

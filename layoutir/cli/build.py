@@ -1,4 +1,4 @@
-"""Compile a chain to a library that plain TVM loads."""
+"""Compile a chain to files that need no layoutir."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from layoutir.ir.binding import known_sizes
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_kernel_arguments(parser, "fix a size; the others are read off the tensors at each call")
-    parser.add_argument("--target", metavar="T", default="cpu", help="the only one is cpu")
+    parser.add_argument("--target", metavar="T", default="cpu", help=", ".join(api.TARGETS))
+    parser.add_argument("--arch", metavar="A", help="the processor of a target other than cpu")
     parser.add_argument("-o", "--output", metavar="FOLDER", type=Path, required=True)
 
 
@@ -20,7 +21,9 @@ def execute(arguments: argparse.Namespace) -> int:
     program, name = load_named(arguments.chain)
     chain = program.chain(name)
     chain = chain.with_sizes(known_sizes(chain.sizes, sizes_from(arguments.size)))
-    kernel = api.compile(chain, arguments.target, arguments.threads, arguments.verify)
+    kernel = api.compile(
+        chain, arguments.target, arguments.threads, arguments.verify, arch=arguments.arch
+    )
     path = kernel.export(arguments.output)
     print(f"{path}: {chain.dtype} {chain.input_shape} -> {chain.output_shape}")
     return SUCCESS

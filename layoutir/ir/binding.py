@@ -113,23 +113,26 @@ class Signature:
     def role(self, number: int) -> str:
         return f"index array {number + 1} (`{self.placeholders[number].name}`)"
 
-    def arrays(self, given: Sequence[Any]) -> list[np.ndarray]:
+    def distinct(self, given: Sequence[Any]) -> Sequence[Any]:
         """One for each placeholder. One that is used several times may also be given that often."""
         if len(given) == len(self.placeholders):
-            return [as_integers(x, self.role(k)) for k, x in enumerate(given)]
+            return given
         if len(given) != len(self._uses):
             names = ", ".join(f"`{array.name}`" for array in self.placeholders) or "none"
             raise LayoutError(
                 f"the call has {len(given)} index arrays after the input, but the chain takes "
                 f"{len(self.placeholders)}: {names}; `out` and `sizes` are keywords"
             )
-        found: dict[str, np.ndarray] = {}
-        for name, array in zip(
-            self._uses, (as_integers(x, "an index array") for x in given), strict=True
-        ):
-            if not np.array_equal(found.setdefault(name, array), array):
+        found: dict[str, Any] = {}
+        for name, array in zip(self._uses, given, strict=True):
+            if (first := found.setdefault(name, array)) is not array and not np.array_equal(
+                as_integers(first, f"`{name}`"), as_integers(array, f"`{name}`")
+            ):
                 raise LayoutError(f"`{name}` is given two different arrays; use two placeholders")
         return list(found.values())
+
+    def arrays(self, given: Sequence[Any]) -> list[np.ndarray]:
+        return [as_integers(x, self.role(k)) for k, x in enumerate(self.distinct(given))]
 
     def check_ranges(self, arrays: Sequence[np.ndarray], sizes: Mapping[Expr, int]) -> None:
         for number, (array, limits) in enumerate(zip(arrays, self.limits.values(), strict=True)):

@@ -32,15 +32,19 @@ def make_plan(
     strides: Sequence[IntLike] | None = None,
     out_strides: Sequence[IntLike] | None = None,
     most_boxes: int | None = None,
+    cuts: bool = True,
 ) -> Plan:
-    """Strides are in bytes, and row-major by default. Undefined cells get zeros."""
+    """Strides are in bytes, and row-major by default. Undefined cells get zeros.
+
+    Without `cuts` there is one box, whose axes are only split: that suits a target with predicates.
+    """
     itemsize, shape = numpy_dtype(chain.dtype).itemsize, chain.output_shape
     strides = dense_strides(chain.input_shape, itemsize) if strides is None else tuple(strides)
     out_strides = dense_strides(shape, itemsize) if out_strides is None else tuple(out_strides)
     if 0 in shape:
         return Plan(itemsize, (), strides, out_strides, shape)
     source = source_of(simplest_access(chain), strides, itemsize)
-    boxes = aligned_boxes(chain, [source], out_strides, chain.requirement, most_boxes)
+    boxes = aligned_boxes(chain, [source], out_strides, chain.requirement, most_boxes, cuts)
     return Plan(itemsize, tuple(box for (box,) in boxes), strides, out_strides, shape)
 
 
@@ -61,11 +65,12 @@ def aligned_boxes(
     out_strides: Shape,
     given: Expr,
     most: int | None = None,
+    cuts: bool = True,
 ) -> list[list[Box]]:
     """Parts that tile the chain's output, each as a box for each source, all with the same axes."""
     if most is None:
         most = MAX_SYMBOLIC_BOXES if chain.sizes else MAX_BOXES
-    pieces = _refine(_whole(chain, sources, out_strides, given), most)
+    pieces = _refine(_whole(chain, sources, out_strides, given), most, cuts)
     return sorted((_as_boxes(p, out_strides) for p in pieces), key=lambda b: typical(b[0].dst))
 
 
@@ -85,7 +90,7 @@ def _whole(chain: Chain, sources: Sequence[Source], out_strides: Shape, given: E
     return Piece.of(sizes, spans, index, [replaced_in(source, at(index)) for source in sources])
 
 
-def _refine(whole: Piece, most_boxes: int) -> list[Piece]:
+def _refine(whole: Piece, most_boxes: int, cuts: bool) -> list[Piece]:
     """The largest piece first, so that the limits leave only small pieces irregular."""
     pending, done = [whole], list[Piece]()
     for _ in range(_MOVES_PER_BOX * most_boxes):
@@ -93,7 +98,7 @@ def _refine(whole: Piece, most_boxes: int) -> list[Piece]:
             break
         pending.sort(key=lambda piece: piece.cells)
         piece = pending.pop()
-        parts = piece.refined()
+        parts = piece.refined(cuts)
         done += [piece] if parts is None else []
         pending += parts or []
     return done + pending

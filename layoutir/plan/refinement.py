@@ -102,7 +102,7 @@ class Piece:
     def cells(self) -> int:
         return math.prod(max(*usual(axis.extent)[:4], 1) for axis in self.axes)
 
-    def refined(self) -> list[Piece] | None:
+    def refined(self, cuts: bool = True) -> list[Piece] | None:
         """Simpler pieces that tile this one, or None if no move helps."""
         tests = dict.fromkeys(test for reading in self.readings for test, _ in reading.fills)
         comparisons = [leaf for test in tests for leaf in test.comparisons()]
@@ -115,7 +115,7 @@ class Piece:
             *(self._at_zero(leaf.poly, leaf.op != ">=") for leaf in comparisons),
             *map(self._for_atom, atoms),
         ]
-        return next((pieces for move in moves for pieces in move), None)
+        return next((pieces for move in moves for pieces in move if cuts or len(pieces) == 1), None)
 
     def _has_long_rows(self, formulas: Sequence[Poly]) -> bool:
         """Whether the formulas change only between long rows, and so cost next to nothing."""

@@ -69,7 +69,9 @@ def cells_of(x: Any, role: str) -> Cells:
             f"not {type(x).__name__}; use numpy.asarray"
         )
     try:
-        return _torch_cells(x, role) if _is_torch(x) else _dlpack_cells(x, role)
+        if _is_torch(x) and not x.is_cpu:
+            raise LayoutError(f"{role} is on {x.device}, but the kernel is for the CPU; use .cpu()")
+        return torch_cells(x, role) if _is_torch(x) else _dlpack_cells(x, role)
     except LayoutError:
         raise
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -86,10 +88,8 @@ def plain_torch_layout(x: Any) -> tuple[Any, ...] | None:
     return x.dtype, x.shape, x.stride()
 
 
-def _torch_cells(x: Any, role: str) -> Cells:
+def torch_cells(x: Any, role: str) -> Cells:
     torch = sys.modules["torch"]
-    if not x.is_cpu:
-        raise LayoutError(f"{role} is on {x.device}, but the kernel is for the CPU; use .cpu()")
     if x.layout is not torch.strided or x.is_nested or x.is_quantized:
         raise LayoutError(f"{role} is sparse, nested or quantized; pass a plain dense tensor")
     if x.requires_grad and torch.is_grad_enabled():

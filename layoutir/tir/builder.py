@@ -173,8 +173,9 @@ class FunctionBuilder:
     def as_address(self, pointer: Any) -> Expr:
         return self.let(tirx.Cast("int64", tirx.reinterpret("uint64", pointer)))
 
-    def memory(self, pointer: Any, name: str, dtype: str = "uint8") -> Any:
-        buffer = tirx.decl_buffer((int64(_UNBOUNDED),), dtype, name, data_alignment=1, layout=None)
+    def memory(self, pointer: Any, name: str, dtype: str = "uint8", scope: str = "global") -> Any:
+        extent = (int64(_UNBOUNDED),)
+        buffer = tirx.decl_buffer(extent, dtype, name, scope=scope, data_alignment=1, layout=None)
         self._emit(tirx.DeclBuffer(buffer, data=pointer))
         return buffer
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 def program_for(variant: Variant, machine: Machine, verify: bool = False) -> codegen.Program:
     general = variant.general_plan()
-    if general and variant.strides == variant.any_strides[0]:
+    if general and variant.has_free_strides:
         plain = plain_schedule(general)
         return codegen.Program(
             machine, variant.parameters, replace(plain, boxes=()), plain, variant.tables

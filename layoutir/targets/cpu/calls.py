@@ -7,15 +7,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from layoutir.arith import expr as ex
-from layoutir.arith.evaluate import Evaluator, evaluate
 from layoutir.arith.expr import Expr
-from layoutir.arith.sizes import constant_shape, row_major_strides
+from layoutir.arith.sizes import row_major_strides
 from layoutir.caching import remember
 from layoutir.errors import LayoutError
 from layoutir.ir.chain import Chain
 from layoutir.ir.values import numpy_dtype
 from layoutir.targets import arrays
+from layoutir.targets.arrangement import Binder, out_strides_of
 from layoutir.targets.cpu import abi
 from layoutir.targets.cpu.loading import Entry, entry_for
 from layoutir.targets.cpu.machine import Machine
@@ -57,7 +56,7 @@ class Dispatcher:
         self._chain, self._threads, self._machine = chain, threads, machine
         self._verify, self._paged = verify, paged
         self._itemsize = numpy_dtype(chain.dtype).itemsize
-        self._shape_at = Evaluator([chain.requirement, *map(ex.as_expr, chain.output_shape)])
+        self.binder = Binder(chain)
         self._entries: dict[Variant, Entry] = {}
         self._moved: dict[Variant, int] = {}
         self.row_major = Variant.row_major(chain, paged)
@@ -67,38 +66,12 @@ class Dispatcher:
             self._entries, variant, entry_for(variant, self._machine, self._verify), _MOST_VARIANTS
         )
 
-    def bind(
-        self, shape: Ints, index_shapes: Sequence[Ints], sizes: Mapping[str, int] | None
-    ) -> tuple[dict[Expr, int], Ints]:
-        """The value of each size, and the output's shape."""
-        chain = self._chain
-        values = chain.signature.bind(shape, index_shapes, sizes)
-        if all(values.values()):
-            try:
-                allowed, *output_shape = self._shape_at.at(values)
-            except LayoutError:
-                allowed = False
-            if allowed:
-                return values, tuple(output_shape)
-        # This names the op that fails. Formulas in normal form hold only from size 1.
-        return values, constant_shape(chain.with_sizes(values).output_shape, "a kernel")
-
     def prepare(
         self, x: arrays.Cells, index_shapes: Sequence[Ints], out: arrays.Cells | None, sizes: Any
     ) -> Call:
-        (values, shape), itemsize = self.bind(x.shape, index_shapes, sizes), self._itemsize
-        strides, out_strides = (
-            canonical(x.shape, x.strides, itemsize),
-            row_major_strides(shape, itemsize),
-        )
-        if out is not None:
-            if out.shape != shape:
-                raise LayoutError(f"`out` has shape {out.shape}, but the chain gives {shape}")
-            if arrays.overlaps_itself(shape, out.strides, itemsize):
-                raise LayoutError(
-                    "cells of `out` may share memory with each other; use another array"
-                )
-            out_strides = canonical(shape, out.strides, itemsize)
+        (values, shape), itemsize = self.binder.bind(x.shape, index_shapes, sizes), self._itemsize
+        strides = canonical(x.shape, x.strides, itemsize)
+        out_strides = out_strides_of(out, shape, itemsize)
         size = math.prod(shape) * itemsize
         if size == 0:
             return Call(lambda *_: None, b"", shape, 0, range(0), sizes=values)
@@ -130,11 +103,7 @@ class Dispatcher:
         self, values: dict[Expr, int], x: tuple[Ints, Ints], y: tuple[Ints, Ints]
     ) -> tuple[Variant, bool, bool]:
         """(variant, whether by its general route, whether only for now). Gaps join `values`."""
-        chain = self._chain.with_sizes({size: 0 for size, n in values.items() if n == 0})
-        if not evaluate(chain.requirement, values):
-            # A symbolic map may require more than need be, and its Plan says nothing of such sizes.
-            chain = chain.with_sizes(values)
-        itemsize, paged = self._itemsize, self._paged
+        chain, itemsize, paged = self.binder.chain_for(values), self._itemsize, self._paged
         if not chain.sizes:
             return Variant(chain, x[1], y[1], paged=paged), False, False
         usual = self.row_major if chain is self._chain else Variant.row_major(chain, paged)

@@ -98,7 +98,7 @@ class CpuKernel:
     ) -> tuple[int, ...]:
         index_shapes, sizes = without_sizes(index_shapes, sizes)
         shapes = [constant_shape(to_shape(s), "output_shape") for s in (input_shape, *index_shapes)]
-        return self._code.bind(shapes[0], shapes[1:], sizes)[1]
+        return self._code.binder.bind(shapes[0], shapes[1:], sizes)[1]
 
     def __call__(
         self, x: Any, *indices: Any, out: Any = None, sizes: Mapping[str, int] | None = None

@@ -7,42 +7,29 @@ from typing import Any
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr
-from layoutir.arith.sizes import Shape, dense_strides
 from layoutir.caching import cached_property
 from layoutir.ir.chain import Chain
-from layoutir.ir.values import numpy_dtype
 from layoutir.plan import Plan, make_plan
+from layoutir.targets.arrangement import Arrangement
 from layoutir.targets.cpu.machine import Machine
 from layoutir.targets.descriptions import describe
-from layoutir.targets.strides import free_strides
-from layoutir.targets.tables import Tables
 
 
 @dataclass(frozen=True)
-class Variant:
-    chain: Chain
-    strides: Shape
-    out_strides: Shape
+class Variant(Arrangement):
     has_general_route: bool = False
     """Whether the code can also move arrays of any other strides, a cell at a time."""
     paged: bool = False
 
     @classmethod
     def row_major(cls, chain: Chain, paged: bool = False) -> Variant:
-        itemsize = numpy_dtype(chain.dtype).itemsize
-        strides = (dense_strides(s, itemsize) for s in (chain.input_shape, chain.output_shape))
-        return cls(chain, next(strides), next(strides), bool(chain.sizes), paged)
-
-    @cached_property
-    def any_strides(self) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
-        return free_strides(len(self.strides), "x"), free_strides(len(self.out_strides), "y")
+        return cls(chain, *cls.dense_strides(chain), bool(chain.sizes), paged)
 
     @cached_property
     def parameters(self) -> tuple[Expr, ...]:
-        """What the code reads at each call."""
         general = [s for side in self.any_strides for s in side if self.has_general_route]
-        named = [*self.chain.sizes, *ex.variables(*self.strides, *self.out_strides), *general]
-        return tuple(sorted(set(named), key=str))
+        named = ex.variables(*self.chain.sizes, *self.strides, *self.out_strides, *general)
+        return tuple(sorted(named, key=str))
 
     def plan(self) -> Plan:
         return make_plan(self.chain, self.strides, self.out_strides)
@@ -50,10 +37,6 @@ class Variant:
     def general_plan(self) -> Plan | None:
         """One box, whose offsets are sums of strides times indices, and so right for any sign."""
         return make_plan(self.chain, *self.any_strides, 1) if self.has_general_route else None
-
-    @cached_property
-    def tables(self) -> Tables:
-        return Tables.of(self.chain.ops)
 
     def description(self) -> str | None:
         text = describe(self.chain)

@@ -1,0 +1,104 @@
+"""A chain with the strides of its input and output: what a piece of code is built for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from layoutir.arith import expr as ex
+from layoutir.arith.evaluate import Evaluator, evaluate
+from layoutir.arith.expr import Expr, IntLike
+from layoutir.arith.sizes import Shape, constant_shape, dense_strides, product, row_major_strides
+from layoutir.caching import cached_property
+from layoutir.errors import LayoutError
+from layoutir.ir.chain import Chain
+from layoutir.ir.values import numpy_dtype
+from layoutir.targets import arrays
+from layoutir.targets.strides import canonical, free_strides
+from layoutir.targets.tables import Tables
+
+Ints = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    chain: Chain
+    strides: Shape
+    out_strides: Shape
+
+    @staticmethod
+    def dense_strides(chain: Chain) -> tuple[Shape, Shape]:
+        itemsize = numpy_dtype(chain.dtype).itemsize
+        return dense_strides(chain.input_shape, itemsize), dense_strides(
+            chain.output_shape, itemsize
+        )
+
+    @property
+    def itemsize(self) -> int:
+        return numpy_dtype(self.chain.dtype).itemsize
+
+    @cached_property
+    def any_strides(self) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+        """Names for strides that come at the call, and may have any sign."""
+        return free_strides(len(self.strides), "x"), free_strides(len(self.out_strides), "y")
+
+    @property
+    def has_free_strides(self) -> bool:
+        return any(self.any_strides) and (self.strides, self.out_strides) == self.any_strides
+
+    @cached_property
+    def parameters(self) -> tuple[Expr, ...]:
+        """What the code reads at each call."""
+        return ex.variables(*self.chain.sizes, *self.strides, *self.out_strides)
+
+    @cached_property
+    def tables(self) -> Tables:
+        return Tables.of(self.chain.ops)
+
+    @property
+    def reach(self) -> tuple[IntLike, IntLike]:
+        """Where the input's bytes start and stop, unless its strides are free."""
+        shape = self.chain.input_shape
+        if self.chain.sizes:
+            return 0, product([self.itemsize, *shape])
+        extents, strides = (constant_shape(x, "a kernel") for x in (shape, self.strides))
+        return arrays.reach(extents, strides, self.itemsize)
+
+
+class Binder:
+    """Reads a call's sizes off its shapes."""
+
+    def __init__(self, chain: Chain) -> None:
+        self._chain = chain
+        self._shape_at = Evaluator([chain.requirement, *map(ex.as_expr, chain.output_shape)])
+
+    def bind(
+        self, shape: Ints, index_shapes: Sequence[Ints], sizes: Mapping[str, int] | None
+    ) -> tuple[dict[Expr, int], Ints]:
+        """The value of each size, and the output's shape."""
+        values = self._chain.signature.bind(shape, index_shapes, sizes)
+        if all(values.values()):
+            try:
+                allowed, *output_shape = self._shape_at.at(values)
+            except LayoutError:
+                allowed = False
+            if allowed:
+                return values, tuple(output_shape)
+        # This names the op that fails. Formulas in normal form hold only from size 1.
+        return values, constant_shape(self._chain.with_sizes(values).output_shape, "a kernel")
+
+    def chain_for(self, values: Mapping[Expr, int]) -> Chain:
+        """The chain, with those sizes put in at which its Plan would not hold."""
+        chain = self._chain.with_sizes({size: 0 for size, n in values.items() if n == 0})
+        # A symbolic map may require more than need be.
+        return chain if evaluate(chain.requirement, values) else chain.with_sizes(values)
+
+
+def out_strides_of(out: arrays.Cells | None, shape: Ints, itemsize: int) -> Ints:
+    if out is None:
+        return row_major_strides(shape, itemsize)
+    if out.shape != shape:
+        raise LayoutError(f"`out` has shape {out.shape}, but the chain gives {shape}")
+    if arrays.overlaps_itself(shape, out.strides, itemsize):
+        raise LayoutError("cells of `out` may share memory with each other; use another array")
+    return canonical(shape, out.strides, itemsize)

@@ -1,0 +1,49 @@
+"""Names and formulas in exported C."""
+
+from __future__ import annotations
+
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import Expr, IntLike
+from layoutir.errors import LayoutError
+
+_FUNCTIONS = {"//": "div", "%": "mod", "ceildiv": "ceildiv", "min": "min", "max": "max"}
+_JUNCTIONS = {"and": "&&", "or": "||"}
+
+# Python's meanings, and no trap on 0.
+HELPERS = """\
+static inline int64_t lir_div(int64_t a, int64_t b) {
+  return b ? a / b - (a % b != 0 && (a < 0) != (b < 0)) : 0;
+}
+static inline int64_t lir_mod(int64_t a, int64_t b) { return a - lir_div(a, b) * b; }
+static inline int64_t lir_ceildiv(int64_t a, int64_t b) { return -lir_div(-a, b); }
+static inline int64_t lir_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t lir_max(int64_t a, int64_t b) { return a > b ? a : b; }
+"""
+
+
+def identifier(kind: str, name: str) -> str:
+    """A user's name as plain ASCII, apart from every other name and from C's own words."""
+    if "." in name:
+        # One of our own, such as `src.address`.
+        return name.replace(".", "_")
+    plain = name.isascii() and name.isidentifier()
+    return f"{kind}_{name}" if plain else f"{kind}x_{name.encode().hex()}"
+
+
+def checked_name(name: str) -> str:
+    if not (isinstance(name, str) and name.isascii() and name.isidentifier() and len(name) <= 100):
+        raise LayoutError(f"{name!r} cannot name a C function; use ASCII letters, digits and _")
+    return name
+
+
+def formula(root: IntLike) -> str:
+    def visit(node: Expr, args: list[str]) -> str:
+        if node.op in ("const", "bool"):
+            return f"INT64_C({int(node.leaf)})" if node.leaf >= 0 else f"(-INT64_C({-node.leaf}))"
+        if not args:
+            return identifier("size", node.leaf)
+        if node.op in _FUNCTIONS:
+            return f"lir_{_FUNCTIONS[node.op]}({', '.join(args)})"
+        return "(" + f" {_JUNCTIONS.get(node.op, node.op)} ".join(args) + ")"
+
+    return ex.fold([ex.as_expr(root)], visit)[0]

@@ -1,0 +1,1 @@
+"""The CUDA back end: direct copies and shared-memory tiles, counted and emulated with no GPU."""

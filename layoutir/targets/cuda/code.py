@@ -1,0 +1,73 @@
+"""The CUDA code of one arrangement, in each form that is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from layoutir.arith import expr as ex
+from layoutir.arith.evaluate import Evaluator
+from layoutir.arith.expr import Expr
+from layoutir.arith.intervals import fits_int64
+from layoutir.caching import cached_property
+from layoutir.errors import LayoutError
+from layoutir.plan import verify_plan
+from layoutir.targets.arrangement import Arrangement
+from layoutir.targets.cuda import compilers
+from layoutir.targets.cuda.driver import Device
+from layoutir.targets.cuda.emulator import Emulator
+from layoutir.targets.cuda.program import DST_ADDRESS, MOST_BLOCKS, SRC_ADDRESS, kernel_name
+from layoutir.targets.cuda.schedule import make_routes
+
+NAME = "layoutir_kernel"
+
+
+class CudaCode:
+    def __init__(self, arrangement: Arrangement, verify: bool) -> None:
+        self.arrangement = arrangement
+        self.plans, self.routes = make_routes(arrangement)
+        for plan in self.plans if verify else ():
+            verify_plan(plan, arrangement.chain)
+        self._launch = Evaluator([x for route in self.routes for x in (route.when, route.blocks)])
+        self._emulators: dict[str | None, Emulator] = {}
+        self._functions: dict[Device, list[Any]] = {}
+
+    def source_named(self, name: str) -> str:
+        from layoutir.targets.cuda.source import source_of
+
+        return source_of(self.arrangement, self.routes, name)
+
+    @cached_property
+    def source(self) -> str:
+        return self.source_named(NAME)
+
+    def choose(self, values: Mapping[Expr, int], src: int = 0, dst: int = 0) -> tuple[int, int]:
+        """The number of the route that the launcher takes, and its blocks."""
+        for box in self.plans[0].boxes if self.arrangement.parameters else ():
+            ranges = {size: (n, n) for size, n in values.items()}
+            extents = Evaluator([ex.as_expr(axis.extent) for axis in box.axes]).at(values)
+            # Threads past the end of a tile compute addresses too, and then discard them.
+            ranges |= {a.var: (-4, n + (1 << 16)) for a, n in zip(box.axes, extents, strict=True)}
+            if not fits_int64(box.formulas, ranges):
+                raise LayoutError(
+                    "at these sizes the chain's index arithmetic may overflow 64 bits"
+                )
+        answers = self._launch.at({**values, SRC_ADDRESS: src, DST_ADDRESS: dst})
+        if not any(answers[::2]):
+            raise LayoutError(f"the output needs more than CUDA's {MOST_BLOCKS} blocks; split it")
+        number = answers[::2].index(True)
+        return number, answers[2 * number + 1]
+
+    def emulator(self, sanitize: str | None) -> Emulator:
+        if sanitize not in self._emulators:
+            counts = len(self.arrangement.chain.indices), len(self.arrangement.parameters)
+            self._emulators[sanitize] = Emulator(self.source, NAME, *counts, sanitize)
+        return self._emulators[sanitize]
+
+    def functions(self, device: Device) -> list[Any]:
+        if device not in self._functions:
+            names = [kernel_name(NAME, number) for number in range(len(self.routes))]
+            self._functions[device] = device.load(
+                compilers.compile_source(self.source, device.arch).image, names
+            )
+        return self._functions[device]

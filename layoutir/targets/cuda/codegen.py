@@ -1,0 +1,122 @@
+"""Routes as TIR device functions: (src, each index array, dst, each parameter)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import FALSE, TRUE, Expr
+from layoutir.arith.intervals import ANY_SIZE, EVERYTHING, interval_of
+from layoutir.arith.sizes import tidy_size
+from layoutir.targets.arrangement import Arrangement
+from layoutir.targets.c_text import identifier
+from layoutir.targets.cuda.direct import digits_of
+from layoutir.targets.cuda.program import (
+    MOST_BLOCKS,
+    THREAD,
+    THREADS,
+    Branch,
+    Loop,
+    Move,
+    Route,
+    Statement,
+    block_digits,
+    kernel_name,
+)
+from layoutir.tir import native
+from layoutir.tir.gpu_builder import GpuBuilder
+
+
+def table_name(stem: str, number: int) -> str:
+    return f"{stem}_table{number}"
+
+
+def module_of(arrangement: Arrangement, routes: Sequence[Route], stem: str) -> Any:
+    return native.module_of(_kernel(arrangement, route, stem, k) for k, route in enumerate(routes))
+
+
+def _most(count: ex.IntLike) -> int:
+    """No count of blocks passes the limit, or the route is not launched."""
+    return int(max(min(interval_of(ex.as_expr(count), {})[1], MOST_BLOCKS), 1))
+
+
+def _kernel(arrangement: Arrangement, route: Route, stem: str, number: int) -> Any:
+    f, tables = (
+        GpuBuilder(kernel_name(stem, number), THREADS, _most(route.blocks)),
+        arrangement.tables,
+    )
+    f.global_param("src")
+    for k, (name, values) in enumerate(tables.constants.items()):
+        f.table_function(name, table_name(stem, k), values.size)
+    for array in tables.placeholders:
+        f.table_param(array.name, identifier("index", array.name), tables.counts[array.name])
+    f.global_param("dst")
+    for size in arrangement.parameters:
+        interval = ANY_SIZE if size in arrangement.chain.sizes else EVERYTHING
+        f.size_param(size, identifier("size", size.leaf), interval)
+    f.allocate(
+        *map(max, zip(*((p.shared_bytes, p.register_bytes) for p in route.parts), strict=True))
+    )
+    f.name_index(THREAD, f.thread, THREADS - 1)
+    first: ex.IntLike = 0
+    with ExitStack() as others:
+        for part in route.parts:
+            is_last = part is route.parts[-1]
+            with f.when(TRUE if is_last else ex.compare("<", f.block, first + part.blocks)):
+                extents = [ex.minimum(ex.maximum(n, 1), MOST_BLOCKS) for n in part.grid]
+                digits = digits_of(ex.maximum(f.block - first, 0) if first else f.block, extents)
+                for index, digit, n in zip(
+                    block_digits(len(digits)), digits, part.grid, strict=True
+                ):
+                    f.name_index(index, digit, _most(n) - 1)
+                _write(f, part.body)
+            if not is_last:
+                others.enter_context(f.otherwise())
+            first = first + part.blocks
+    return f.kernel(tidy_size(route.blocks))
+
+
+def _write(f: GpuBuilder, body: Sequence[Statement]) -> None:
+    for statement in body:
+        if isinstance(statement, Loop):
+            with f.unrolled(statement.var, statement.count):
+                _write(f, statement.body)
+        elif isinstance(statement, Branch):
+            _branch(f, statement.condition, statement.body, statement.otherwise)
+        elif not isinstance(statement, Move):
+            f.barrier()
+        elif statement.when != TRUE:
+            _branch(
+                f, statement.when, [Move(statement.target, statement.source, statement.size)], ()
+            )
+        else:
+            _move(f, statement)
+
+
+def _branch(
+    f: GpuBuilder, condition: Expr, body: Sequence[Statement], otherwise: Sequence[Statement]
+) -> None:
+    if condition in (TRUE, FALSE):
+        _write(f, body if condition else otherwise)
+        return
+    with f.when(condition):
+        _write(f, body)
+    if otherwise:
+        with f.otherwise():
+            _write(f, otherwise)
+
+
+def _move(f: GpuBuilder, move: Move) -> None:
+    target, source, size = move.target, move.source, move.size
+    if isinstance(source, bytes):
+        words = f.constant(source)
+    elif source.space == "registers":
+        words = f.recall(source.offset, source.byte, size)
+    else:
+        words = f.read(source.space, source.offset + source.byte, size)
+    if target.space == "registers":
+        f.keep(target.offset, target.byte, size, words)
+    else:
+        f.write(target.space, target.offset + target.byte, size, words)

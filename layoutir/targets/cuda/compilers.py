@@ -1,0 +1,120 @@
+"""A `.cu` file as a cubin, by nvcc or else by NVRTC, with what ptxas says of each kernel."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from layoutir import toolchain
+from layoutir.errors import LayoutError
+from layoutir.targets import cache
+
+
+class Resources(NamedTuple):
+    registers: int
+    spills: int
+    """Bytes of a thread's stack, whether spilled or kept there from the start."""
+    shared_bytes: int
+
+
+class Cubin(NamedTuple):
+    image: bytes
+    log: str
+
+    def resources(self, kernel: str) -> Resources:
+        report = self.log.partition(f"Function properties for {kernel}\n")[2].partition(
+            "Compiling entry"
+        )[0]
+
+        def number(pattern: str) -> int:
+            found = re.search(pattern, report)
+            return int(found[1]) if found else 0
+
+        if not (registers := number(r"Used (\d+) registers")):
+            raise LayoutError(f"the compiler did not report on {kernel}: {self.log[:500]}")
+        spills = max(number(r"(\d+) bytes spill stores"), number(r"(\d+) bytes stack frame"))
+        return Resources(registers, spills, number(r"(\d+) bytes smem"))
+
+
+def nvcc() -> str | None:
+    homes = filter(None, (os.environ.get("CUDA_HOME"), "/usr/local/cuda"))
+    return toolchain.first_found("nvcc", *(f"{home}/bin/nvcc" for home in homes))
+
+
+def nvrtc() -> Any:
+    try:
+        module = importlib.import_module("cuda.bindings.nvrtc")
+        module.nvrtcVersion()
+    except (ImportError, RuntimeError):
+        return None
+    return module
+
+
+def is_available() -> bool:
+    return bool(nvcc() or nvrtc())
+
+
+def _by_nvcc(program: str, source: str, arch: str) -> Cubin:
+    with tempfile.TemporaryDirectory() as folder:
+        text, image = Path(folder, "kernel.cu"), Path(folder, "kernel.cubin")
+        text.write_text(source)
+        command: list[str | Path] = [
+            program,
+            f"-arch={arch}",
+            "-cubin",
+            "-w",
+            "-Xptxas",
+            "-v",
+            text,
+            "-o",
+            image,
+        ]
+        log = toolchain.run(command, "compile the kernel")
+        return Cubin(image.read_bytes(), log)
+
+
+def _by_nvrtc(module: Any, source: str, arch: str) -> Cubin:
+    _, program = module.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    try:
+        options = [f"-arch={arch}".encode(), b"--ptxas-options=-v"]
+        (failure,) = module.nvrtcCompileProgram(program, len(options), options)
+        module.nvrtcGetProgramLog(
+            program, log := bytearray(module.nvrtcGetProgramLogSize(program)[1])
+        )
+        if int(failure):
+            raise LayoutError(
+                f"NVRTC cannot compile the kernel: {log.decode(errors='replace')[:4000]}"
+            )
+        module.nvrtcGetCUBIN(program, image := bytearray(module.nvrtcGetCUBINSize(program)[1]))
+        return Cubin(bytes(image), log.decode(errors="replace").rstrip("\0"))
+    finally:
+        module.nvrtcDestroyProgram(program)
+
+
+def checked_arch(arch: Any) -> str:
+    if not (isinstance(arch, str) and re.fullmatch(r"sm_\d{2,3}[af]?", arch)):
+        raise LayoutError(f"a CUDA architecture is written as 'sm_80', not {arch!r}")
+    return arch
+
+
+def compile_source(source: str, arch: str) -> Cubin:
+    program = nvcc()
+    module: Any = None if program else nvrtc()
+    if not (program or module):
+        raise LayoutError(
+            "there is no CUDA compiler; install nvcc, or run: pip install 'tvm-layoutir[cuda]'"
+        )
+    version = (
+        toolchain.run([program, "--version"], "start") if program else module.nvrtcVersion()[1:]
+    )
+    key = f"{version} {arch} {source}"
+    if entry := cache.load(key):
+        log, _, image = entry.partition(b"\0")
+        return Cubin(image, log.decode())
+    cubin = _by_nvcc(program, source, arch) if program else _by_nvrtc(module, source, arch)
+    cache.store(key, cubin.log.encode() + b"\0" + cubin.image)
+    return cubin

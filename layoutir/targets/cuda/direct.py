@@ -1,0 +1,141 @@
+"""Copies with no shared memory: each thread loads the pieces of one vector, and stores it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from layoutir.arith import expr as ex
+from layoutir.arith.conditions import normal_test
+from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
+from layoutir.arith.normal import Scope
+from layoutir.arith.sizes import dense_strides, product, tidy_size
+from layoutir.plan import Box
+from layoutir.targets.cuda.program import (
+    DST_ADDRESS,
+    SRC_ADDRESS,
+    THREAD,
+    THREADS,
+    WORD,
+    Branch,
+    Loop,
+    Move,
+    Part,
+    Place,
+    Statement,
+    block_digits,
+    is_multiple,
+)
+
+# Each thread has this many loads in flight.
+_TURNS = 4
+_TURN, _LANE = ex.index_var("turn"), ex.index_var("lane")
+_NUMBER = (block_digits(1)[0] * _TURNS + _TURN) * THREADS + THREAD
+
+
+def digits_of(number: Expr, extents: Sequence[IntLike]) -> list[Expr]:
+    digits = []
+    for extent in reversed(extents[1:]):
+        digits.append(number % extent)
+        number = number // extent
+    return [number, *reversed(digits)][: len(extents)]
+
+
+def filled_or_loaded(
+    fills: Sequence[tuple[Expr, bytes]], target: Place, source: Place, size: int
+) -> Sequence[Statement]:
+    body: Sequence[Statement] = [Move(target, source, size)]
+    for guard, data in reversed(fills):
+        fill = [Move(target, data * (size // len(data)), size)]
+        body = fill if guard == TRUE else body if guard == FALSE else [Branch(guard, fill, body)]
+    return body
+
+
+def _reading(box: Box, number: Expr, target: Place, size: int) -> Sequence[Statement]:
+    cell = _cell(box, number)
+    fills = [(ex.substitute(guard, cell), data) for guard, data in box.fills]
+    return filled_or_loaded(fills, target, Place("src", ex.substitute(box.source, cell)), size)
+
+
+def _cell(box: Box, number: Expr) -> dict[Expr, Expr]:
+    digits = digits_of(number, [axis.extent for axis in box.axes])
+    return {axis.var: digit for axis, digit in zip(box.axes, digits, strict=True)}
+
+
+def _is_dense(box: Box, size: int) -> bool:
+    dense = dense_strides(tuple(axis.extent for axis in box.axes), size)
+    return all(tidy_size(a.dst - stride) == 0 for a, stride in zip(box.axes, dense, strict=True))
+
+
+def _part(
+    count: IntLike, width: int, loads: Sequence[Statement], stores: Sequence[Statement], when: Expr
+) -> Part:
+    exists = ex.compare("<", _NUMBER, count)
+    body = [Loop(_TURN, _TURNS, [Branch(exists, half)]) for half in (loads, stores)]
+    grid = (tidy_size(ex.ceildiv(count, _TURNS * THREADS)),)
+    return Part("direct", grid, body, _TURNS * width, when=when)
+
+
+def _aligned(src: int, dst: int) -> Expr:
+    return ex.all_of(ex.eq(x % n, 0) for x, n in ((SRC_ADDRESS, src), (DST_ADDRESS, dst)) if n > 1)
+
+
+def by_cells(box: Box, size: int, when: Expr = TRUE) -> Part:
+    """A cell for each thread, at any strides."""
+    width = max(size, WORD)
+    held = Place("registers", _TURN * width)
+    target = (
+        box.dst + _NUMBER * size
+        if _is_dense(box, size)
+        else ex.substitute(box.target, _cell(box, _NUMBER))
+    )
+    stores = [Move(Place("dst", target), held, size)]
+    return _part(box.cells, width, _reading(box, _NUMBER, held, size), stores, when)
+
+
+def by_vectors(box: Box, itemsize: int, width: int) -> Part | None:
+    """If runs of `width` bytes stay together, are aligned, and are all data or all padding."""
+    lanes = width // itemsize
+    if lanes == 1:
+        return by_cells(box, width)
+    if not box.axes or box.axes[-1].dst != itemsize:
+        return None
+    *outer, last = box.axes
+    last = replace(last, extent=tidy_size(last.extent // lanes), dst=width)
+    if last.extent == 0:
+        return None
+    scope = Scope({**{axis.var: axis.extent for axis in (*outer, last)}, _LANE: lanes})
+    spread = {last.var: last.var * lanes + _LANE}
+    source = scope.form(ex.substitute(box.source, spread) - _LANE * itemsize * box.reads)
+    fills = tuple((normal_test(scope, ex.substitute(g, spread)).to_expr(), d) for g, d in box.fills)
+    if _LANE in ex.variables(source.to_expr(), *(guard for guard, _ in fills)):
+        return None
+    spans = tuple(replace(axis, src=0) for axis in (*outer, last))
+    vectors = Box(spans, 0, box.dst, (source.to_expr(),), fills)
+    needs = [
+        is_multiple(box.axes[-1].extent, lanes),
+        is_multiple(source, width),
+        is_multiple(vectors.target, width),
+    ]
+    when = ex.all_of([*needs, _aligned(width, width)])
+    return None if when == FALSE else by_cells(vectors, width, when)
+
+
+def by_words(box: Box, itemsize: int) -> Part | None:
+    """Narrow cells from anywhere, joined into the words of an output that has no gaps."""
+    when = ex.all_of([is_multiple(box.dst, WORD), _aligned(1, WORD)])
+    if itemsize >= WORD or not _is_dense(box, itemsize) or when == FALSE:
+        return None
+    lanes, cells, start = (
+        WORD // itemsize,
+        product(a.extent for a in box.axes),
+        box.dst + _NUMBER * WORD,
+    )
+    loads, ends = list[Statement](), list[Statement]()
+    for lane in range(lanes):
+        number, held = _NUMBER * lanes + lane, Place("registers", _TURN * WORD, lane * itemsize)
+        exists = TRUE if cells % lanes == 0 else ex.compare("<", number, cells)
+        loads.append(Branch(exists, _reading(box, number, held, itemsize)))
+        ends.append(Move(Place("dst", start, lane * itemsize), held, itemsize, exists))
+    whole = [Move(Place("dst", start), Place("registers", _TURN * WORD), WORD)]
+    return _part(ex.ceildiv(cells, lanes), WORD, loads, [Branch(exists, whole, ends)], when)

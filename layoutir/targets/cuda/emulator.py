@@ -1,0 +1,68 @@
+"""Compile a `.cu` file for the host, and run its launcher in a process of its own."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from layoutir import toolchain
+from layoutir.errors import LayoutError
+from layoutir.targets.offload import Buffer
+
+SANITIZERS = ("address", "undefined", "thread")
+_HERE = Path(__file__).parent
+
+
+class Emulator:
+    """The launcher `name` takes so many index arrays between its two tensors, and so many sizes."""
+
+    def __init__(
+        self, source: str, name: str, indices: int, sizes: int, sanitize: str | None = None
+    ) -> None:
+        compiler = toolchain.first_found("g++", "clang++", "c++")
+        if compiler is None:
+            raise LayoutError("emulating CUDA takes a C++ compiler; run: apt-get install g++")
+        if sanitize is not None and not set(str(sanitize).split(",")) <= set(SANITIZERS):
+            raise LayoutError(f"sanitize takes 'address,undefined' or 'thread', not {sanitize!r}")
+        self._folder = tempfile.TemporaryDirectory()
+        folder = Path(self._folder.name)
+        arguments = ["buffers[0]", *(f"(int64_t *)buffers[{k + 1}]" for k in range(indices))]
+        arguments += [f"buffers[{indices + 1}]", *(f"sizes[{k}]" for k in range(sizes)), "nullptr"]
+        shutil.copy(_HERE / "shim.h", folder / "cuda_runtime.h")
+        (folder / "kernel.cu").write_text(source)
+        (folder / "main.cpp").write_text(
+            f'#include "kernel.cu"\n{(_HERE / "harness.h").read_text()}'
+            "cudaError_t launch(char **buffers, int64_t *sizes) {\n"
+            f"  return {name}({', '.join(arguments)});\n}}\n"
+        )
+        options = ["-std=c++17", "-O1", "-w", "-pthread", "-fno-strict-aliasing", f"-I{folder}"]
+        if sanitize:
+            options += [
+                f"-fsanitize={sanitize}",
+                "-fno-sanitize-recover=all",
+                "-DREAL_THREADS",
+                "-g1",
+            ]
+        self._command: list[str | Path] = [folder / "kernel"]
+        toolchain.run(
+            [compiler, *options, folder / "main.cpp", "-o", *self._command], "build the emulation"
+        )
+        # The thread sanitizer's own layout of memory may clash with a randomised one.
+        if sanitize == "thread" and (setarch := shutil.which("setarch")):
+            self._command[:0] = (
+                [setarch, "-R"] if toolchain.succeeds([setarch, "-R", "true"]) else []
+            )
+
+    def run(self, buffers: Sequence[Buffer], sizes: Sequence[int]) -> np.ndarray:
+        """Gives the bytes of the last buffer, which is the output."""
+        with tempfile.TemporaryDirectory() as folder:
+            words: list[str | Path] = []
+            for number, buffer in enumerate(buffers):
+                buffer.data.tofile(path := Path(folder, str(number)))
+                words += [path, str(buffer.misalignment), str(buffer.origin)]
+            toolchain.run([*self._command, *words, "--", *map(str, sizes)], "run in emulation")
+            return np.fromfile(path, np.uint8)

@@ -1,0 +1,114 @@
+"""What each thread does, as a few statements. Code is written, and costs counted, from them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from layoutir.arith import expr as ex
+from layoutir.arith.conditions import simplify_condition
+from layoutir.arith.expr import TRUE, Expr, IntLike
+from layoutir.arith.normal import Scope
+from layoutir.arith.poly import Poly
+from layoutir.arith.sizes import product
+from layoutir.ir.access import axes
+
+THREADS, WARP = 256, 32
+WORD, SECTOR = 4, 32
+MOST_BLOCKS = 2**31 - 1
+
+THREAD = ex.index_var("thread")
+SRC_ADDRESS, DST_ADDRESS = ex.size_var("src.address"), ex.size_var("dst.address")
+
+
+class Place(NamedTuple):
+    """At `offset + byte`, which is a multiple of the size that is moved.
+
+    In the registers, `offset` is a multiple of a word that only a loop's variable may change.
+    """
+
+    space: Literal["src", "dst", "shared", "registers"]
+    offset: IntLike
+    byte: int = 0
+
+
+@dataclass(frozen=True)
+class Move:
+    """Between the registers and memory, or from a constant into the registers."""
+
+    target: Place
+    source: Place | bytes
+    size: int
+    when: Expr = TRUE
+
+
+@dataclass(frozen=True)
+class Loop:
+    """It is unrolled, so that registers keep constant places."""
+
+    var: Expr
+    count: int
+    body: Sequence[Statement]
+
+
+@dataclass(frozen=True)
+class Branch:
+    condition: Expr
+    body: Sequence[Statement]
+    otherwise: Sequence[Statement] = ()
+
+
+class Barrier:
+    pass
+
+
+Statement = Move | Loop | Branch | Barrier
+
+
+@dataclass(frozen=True)
+class Part:
+    """The blocks that move one box. They are numbered along `grid`, with its last axis fastest."""
+
+    kind: Literal["direct", "shared"]
+    grid: tuple[IntLike, ...]
+    body: Sequence[Statement]
+    register_bytes: int
+    shared_bytes: int = 0
+    when: Expr = TRUE
+    """What it needs of sizes and addresses."""
+
+    @property
+    def blocks(self) -> IntLike:
+        return product(self.grid)
+
+
+@dataclass(frozen=True)
+class Route:
+    """One kernel. A call launches the first whose condition it meets."""
+
+    parts: tuple[Part, ...]
+
+    @property
+    def blocks(self) -> Expr:
+        return ex.as_expr(sum(part.blocks for part in self.parts))
+
+    @property
+    def when(self) -> Expr:
+        return ex.all_of([*(part.when for part in self.parts), ex.le(self.blocks, MOST_BLOCKS)])
+
+
+def kernel_name(stem: str, route: int) -> str:
+    return f"{stem}_route{route}"
+
+
+def block_digits(rank: int) -> tuple[Expr, ...]:
+    """A block's place in its part's grid."""
+    return axes(rank, "block")
+
+
+def is_multiple(x: Poly | IntLike, unit: int) -> Expr:
+    """A condition on sizes under which `x` is a multiple of `unit`, whatever its indices are."""
+    weights, rest = (x if isinstance(x, Poly) else Scope().form(x)).by_varying_part()
+    tests = (ex.eq(part.to_expr() % unit, 0) for part in (*weights.values(), rest))
+    return ex.all_of(simplify_condition(Scope(), test) for test in tests)

@@ -1,0 +1,116 @@
+"""The routes of a chain. Candidates are compared by counting what they would load and store."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from layoutir.arith import expr as ex
+from layoutir.arith.evaluate import evaluate
+from layoutir.arith.expr import TRUE, Expr
+from layoutir.errors import LayoutError
+from layoutir.plan import Box, Plan, make_plan
+from layoutir.targets.arrangement import Arrangement
+from layoutir.targets.cuda import direct
+from layoutir.targets.cuda.counting import Sample, count
+from layoutir.targets.cuda.program import DST_ADDRESS, SRC_ADDRESS, WORD, Part, Route
+from layoutir.targets.cuda.tiling import through_shared_memory
+from layoutir.targets.tables import Tables
+
+_WIDTHS = (16, 8, 4)
+_ROUND_SIZE, _ODD_SIZE = 192, 251
+_FEW_BLOCKS = 6
+_MOST_BOXES = 8
+_GOOD, _POOR = 0.95, 0.55
+# Shared memory and narrow accesses cost instructions, and must save this much to be worth them.
+_MARGIN = 1.04
+_MOST_MADE_UP = 1 << 20
+_ALIGNED = {SRC_ADDRESS: 0, DST_ADDRESS: 0}
+
+
+def made_up_indices(tables: Tables, sizes: Mapping[Expr, int]) -> dict[Expr, Any]:
+    """Random values for each placeholder. A long array repeats them."""
+    rng, counts = np.random.default_rng(0), tables.counts
+    return {
+        ex.table_var(array.name): rng.integers(
+            0,
+            1 << 30 if limits else 1 << 6,
+            min(max(evaluate(ex.as_expr(counts[array.name]), sizes), 1), _MOST_MADE_UP),
+        )
+        for array, limits in zip(tables.placeholders, tables.limits, strict=True)
+    }
+
+
+def _merit(parts: tuple[Part, ...], sample: Sample) -> float:
+    traffic = count(parts, sample)
+    return traffic.load_efficiency * traffic.store_efficiency
+
+
+def _on_sizes(part: Part) -> Expr:
+    return ex.substitute(part.when, _ALIGNED)
+
+
+class _Scheduler:
+    def __init__(self, arrangement: Arrangement) -> None:
+        self._arrangement, self._itemsize = arrangement, arrangement.itemsize
+
+    def _sample(self, size: int) -> Sample:
+        sizes = dict.fromkeys(self._arrangement.parameters, size)
+        return Sample(sizes | made_up_indices(self._arrangement.tables, sizes), _FEW_BLOCKS)
+
+    def best(self, box: Box, hopeful: bool) -> Part:
+        """If `hopeful`, the best for round sizes, which may not serve others."""
+        itemsize, sample = self._itemsize, self._sample(_ROUND_SIZE if hopeful else _ODD_SIZE)
+
+        def serves(part: Part) -> bool:
+            return _on_sizes(part) == TRUE or (hopeful and evaluate(_on_sizes(part), sample.values))
+
+        options = [direct.by_vectors(box, itemsize, w) for w in _WIDTHS if w >= max(itemsize, WORD)]
+        options += [direct.by_words(box, itemsize), direct.by_cells(box, itemsize)]
+        plain = next(part for part in options if part and serves(part))
+        merit = _merit((plain,), sample)
+        is_narrow = itemsize < WORD and plain is not options[0] and plain in options[-2:]
+        if merit >= _GOOD and not is_narrow:
+            return plain
+        tiled = through_shared_memory(box, itemsize, self._arrangement.reach, sample, hopeful)
+        margin = 1 / _MARGIN if is_narrow else _MARGIN
+        return (
+            tiled
+            if tiled and serves(tiled) and _merit((tiled,), sample) > margin * merit
+            else plain
+        )
+
+    def routes(self, box: Box) -> list[Route]:
+        first = self.best(box, hopeful=True)
+        others = [] if _on_sizes(first) == TRUE else [self.best(box, hopeful=False)]
+        return [Route((part,)) for part in (first, *others)]
+
+    def with_cuts(self, whole: Route) -> tuple[Plan, Route] | None:
+        """Cuts may take a formula off the fastest axis, as they do for a roll."""
+        given, sample = self._arrangement, self._sample(1)
+        if given.parameters or (merit := _merit(whole.parts, sample)) >= _POOR:
+            return None
+        plan = make_plan(given.chain, given.strides, given.out_strides, _MOST_BOXES)
+        parts = tuple(self.best(box, hopeful=False) for box in plan.boxes if plan.boxes[1:])
+        return (plan, Route(parts)) if parts and _merit(parts, sample) > _MARGIN * merit else None
+
+
+def make_routes(arrangement: Arrangement) -> tuple[list[Plan], list[Route]]:
+    """The last route takes any sizes, and any addresses that are multiples of the itemsize."""
+    most, scheduler = 1 if arrangement.has_free_strides else None, _Scheduler(arrangement)
+    plan = make_plan(arrangement.chain, arrangement.strides, arrangement.out_strides, most, False)
+    if not plan.boxes:
+        return [plan], []
+    last = Route((direct.by_cells(plan.boxes[0], plan.itemsize),))
+    try:
+        routes = [] if arrangement.has_free_strides else scheduler.routes(plan.boxes[0])
+    except LayoutError:
+        # The formulas have no value at the sizes that were tried, so nothing can be compared.
+        if not arrangement.parameters:
+            raise
+        routes = []
+    if routes and (cut := scheduler.with_cuts(routes[0])):
+        return [plan, cut[0]], [cut[1], last]
+    return [plan], routes if routes and routes[-1].parts[0].when == TRUE else [*routes, last]

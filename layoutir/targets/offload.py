@@ -1,0 +1,173 @@
+"""What the kernels for other processors share: binding a call, and emulating one on host arrays."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from layoutir.arith.expr import Expr
+from layoutir.arith.sizes import constant_shape, row_major_strides, to_shape
+from layoutir.caching import remember
+from layoutir.errors import LayoutError
+from layoutir.ir.binding import known_sizes, without_sizes, wrong_dtype
+from layoutir.ir.chain import Chain
+from layoutir.ir.values import numpy_dtype
+from layoutir.targets import arrays
+from layoutir.targets.arrangement import Arrangement, Binder, Ints, out_strides_of
+from layoutir.targets.arrays import Cells
+from layoutir.targets.strides import canonical
+
+Code = TypeVar("Code")
+_MOST_ARRANGEMENTS = 64
+_KEPT_ALIGNMENT = 128
+# Fresh outputs start out as this, so that a cell which is never written shows.
+_UNWRITTEN = 0xA5
+
+
+class Buffer(NamedTuple):
+    """All the bytes that an array spans."""
+
+    data: np.ndarray
+    origin: int = 0
+    """Where its first cell lies in them."""
+    misalignment: int = 0
+    """How far past an aligned address they start."""
+
+    @classmethod
+    def of(cls, x: Cells, itemsize: int) -> Buffer:
+        low, high = arrays.reach(x.shape, x.strides, itemsize)
+        span = Cells(x.address + low, "uint8", (high - low,), (1,), x.writable, (x.owner,))
+        return cls(arrays.as_numpy(span), -low, span.address % _KEPT_ALIGNMENT)
+
+
+class Figures(Mapping[str, Any]):
+    """The fields of a dataclass, which can also be read as a dict."""
+
+    def __iter__(self) -> Iterator[str]:
+        return (field.name for field in fields(self))  # type: ignore[arg-type]
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in list(self):
+            raise KeyError(name)
+        return getattr(self, name)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """One call. `values` has the arrangement's parameters and the chain's sizes."""
+
+    arrangement: Arrangement
+    values: dict[Expr, int]
+    shape: Ints
+
+    @property
+    def parameters(self) -> list[int]:
+        return [self.values[name] for name in self.arrangement.parameters]
+
+
+class OffloadKernel(ABC, Generic[Code]):
+    target: str
+
+    def __init__(self, chain: Chain, verify: bool) -> None:
+        self.chain, self.verified, self._binder = chain, bool(verify), Binder(chain)
+        self._dtype, self._codes = numpy_dtype(chain.dtype), dict[Arrangement, Code]()
+        self._row_major = Arrangement(chain, *Arrangement.dense_strides(chain))
+        self._usual = self._code(self._row_major)
+
+    @abstractmethod
+    def _build(self, arrangement: Arrangement) -> Code: ...
+
+    def _code(self, arrangement: Arrangement) -> Code:
+        known = self._codes.get(arrangement)
+        return known or remember(
+            self._codes, arrangement, self._build(arrangement), _MOST_ARRANGEMENTS
+        )
+
+    def __repr__(self) -> str:
+        chain = self.chain
+        return f"<{self.target} kernel: {chain.dtype} {chain.input_shape} -> {chain.output_shape}>"
+
+    def output_shape(
+        self, input_shape: Any, *index_shapes: Any, sizes: Mapping[str, int] | None = None
+    ) -> Ints:
+        index_shapes, sizes = without_sizes(index_shapes, sizes)
+        shapes = [constant_shape(to_shape(s), "output_shape") for s in (input_shape, *index_shapes)]
+        return self._binder.bind(shapes[0], shapes[1:], sizes)[1]
+
+    def _bind(self, x: Cells, index_shapes: Sequence[Ints], out: Cells | None, sizes: Any) -> Bound:
+        itemsize = self._dtype.itemsize
+        for cells, role in ((x, "the input"), (out, "`out`")):
+            if cells is not None and cells.dtype != self.chain.dtype:
+                raise wrong_dtype(cells.dtype, self.chain.dtype, role)
+            if cells and any(
+                n % itemsize for n in (cells.address, *canonical(*cells[2:4], itemsize))
+            ):
+                raise LayoutError(
+                    f"{role} is not aligned to its cells of {itemsize} bytes; copy it"
+                )
+        values, shape = self._binder.bind(x.shape, index_shapes, sizes)
+        strides = canonical(x.shape, x.strides, itemsize), out_strides_of(out, shape, itemsize)
+        if out is not None and not out.writable:
+            raise LayoutError("`out` is read-only; pass a writable array, or leave it out")
+        if out is not None and arrays.overlap(x, out):
+            raise LayoutError(
+                "`out` overlaps the input, which would be overwritten; use another array"
+            )
+        chain = self.chain if 0 in shape else self._binder.chain_for(values)
+        if 0 in shape or strides == tuple(row_major_strides(s, itemsize) for s in (x.shape, shape)):
+            return Bound(Arrangement(chain, *Arrangement.dense_strides(chain)), values, shape)
+        if not chain.sizes:
+            return Bound(Arrangement(chain, *strides), values, shape)
+        names = self._row_major.any_strides
+        values |= dict(zip(sum(names, ()), sum(strides, ()), strict=True))
+        return Bound(Arrangement(chain, *names), values, shape)
+
+    def _bind_sizes(self, sizes: Mapping[str, int] | None) -> Bound:
+        """A call on row-major arrays, known by its sizes alone."""
+        values = known_sizes(self.chain.sizes, sizes)
+        if missing := [size.leaf for size in self.chain.sizes if size not in values]:
+            raise LayoutError(f"the chain is symbolic; pass sizes={{{missing[0]!r}: ...}}")
+        shape = constant_shape(self.chain.with_sizes(values).output_shape, "cost")
+        chain = self.chain if 0 in shape else self._binder.chain_for(values)
+        return Bound(Arrangement(chain, *Arrangement.dense_strides(chain)), values, shape)
+
+    def _emulate(
+        self,
+        run: Callable[[Bound, list[Buffer]], np.ndarray],
+        x: Any,
+        indices: Sequence[Any],
+        out: Any,
+        sizes: Any,
+    ) -> Any:
+        """`run` takes the input, index arrays and output, and gives the last one's bytes."""
+        source, target = (
+            arrays.cells_of(x, "the input"),
+            None if out is None else arrays.cells_of(out, "`out`"),
+        )
+        tables, itemsize = self.chain.signature.arrays(indices), self._dtype.itemsize
+        bound = self._bind(source, [table.shape for table in tables], target, sizes)
+        self.chain.signature.check_ranges(tables, bound.values)
+        y = arrays.allocate_like(x, bound.shape, self._dtype)[0] if out is None else out
+        if 0 not in bound.shape:
+            result = Buffer(np.full(math.prod(bound.shape) * itemsize, _UNWRITTEN, np.uint8))
+            result = result if target is None else Buffer.of(target, itemsize)
+            inputs = [
+                Buffer.of(source, itemsize),
+                *(Buffer(g.reshape(-1).view(np.uint8)) for g in tables),
+            ]
+            try:
+                data = run(bound, [*inputs, result])
+            except OSError as error:
+                raise LayoutError(f"cannot emulate the kernel: {error}") from None
+            span = Buffer.of(arrays.cells_of(y, "the output"), itemsize)
+            span.data[...] = data
+            arrays.mark_written(y)
+        return arrays.as_kind_of(x, y) if out is None else out

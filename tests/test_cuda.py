@@ -1,0 +1,189 @@
+"""CUDA kernels: their source under emulation and sanitizers, their counts, and their export."""
+
+import pickle
+import random
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+import layoutir as lir
+from benchmarks import workloads
+from layoutir.cli.main import main
+from layoutir.plan import make_plan
+from layoutir.targets.cuda import compilers, counting, direct, swizzle
+from layoutir.targets.cuda.code import NAME
+from layoutir.targets.cuda.emulator import Emulator
+from layoutir.targets.cuda.kernel import CudaKernel
+from layoutir.targets.offload import Buffer
+from tests.support import devices, kernels
+from tests.support.devices import check, random_bytes
+
+pytestmark = kernels.needs("g++")
+
+DTYPES = ["uint8", "float16", "float32", "int64"]
+TRANSPOSE = lir.Chain((70, 131), "float32").transpose()
+
+
+def cuda(chain, **options):
+    return lir.compile(chain, "cuda", **options)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_chains(seed):
+    chain, arrays = devices.random_chain(seed, [*DTYPES, "complex128"])
+    check(cuda(chain, verify=seed % 5 == 0), random_bytes(chain.input_shape, chain.dtype), *arrays)
+
+
+def test_random_symbolic_chains():
+    valid = 0
+    for seed in range(8):
+        kernel = cuda(devices.random_symbolic_chain(seed, DTYPES))
+        valid += devices.check_at_sizes(
+            kernel, random.Random(seed), [1, 2, 3, 8, 16, 33, 64, 131], 6
+        )
+    assert valid > 20
+
+
+@pytest.mark.parametrize(("number", "name"), list(enumerate(lir.layouts.names())))
+def test_named_layouts(number, name):
+    devices.check_layout("cuda", name, DTYPES[number % 4], (number + number // 4) % 4)
+
+
+def test_views_and_empty_arrays():
+    rng = random.Random(0)
+    for chain in (TRANSPOSE, lir.Chain(("n", "m"), "uint8").transpose().pad([(1, 0), (0, 1)], 9)):
+        kernel = cuda(chain)
+        x = kernels.random_view(rng, (70, 131), chain.dtype)[0][::-1]
+        kernels.check_into_view(rng, kernel.emulate, x, chain.reference(x))
+    check(kernel, random_bytes((1 + 64 * 64,), "uint8")[1:].reshape(64, 64))
+    check(kernel, np.zeros((0, 5), "uint8"))
+    check(cuda(lir.Chain((0, 3)).transpose()), np.zeros((0, 3), "float32"))
+
+
+@pytest.mark.parametrize("sanitize", ["address,undefined", "thread"])
+@pytest.mark.parametrize(
+    "chain",
+    [
+        lir.Chain((131, 259), "uint8").transpose(),
+        lir.Chain((2, 37, 9, 9), "float16").transform_layout(lir.layouts.get("nChw16c"), 1),
+        lir.Chain((50, 24))[[3, 1, 49, 7]].pad([(1, 1), (4, 0)]),
+    ],
+    ids=["shifted", "padded", "gathered"],
+)
+def test_sanitizers_find_nothing(chain, sanitize):
+    check(cuda(chain), random_bytes(chain.input_shape, chain.dtype), sanitize=sanitize)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "sanitize", "complaint"),
+    [
+        (r"__syncthreads\(\);", "", "thread", "data race"),
+        (r"<= 69\)", "<= 70)", "address", "heap-buffer-overflow"),
+        (r"tile_ptr\[(\d+)\];", r"tile_ptr[\1 - 8];", "address", "global-buffer-overflow"),
+        (r"\(\(uint\*\)dst\)", "((uint*)(dst + 1))", "undefined", "misaligned"),
+    ],
+)
+def test_sanitizers_catch_planted_faults(old, new, sanitize, complaint):
+    source, changes = re.subn(old, new, cuda(TRANSPOSE).source)
+    buffers = [Buffer(np.zeros(70 * 131 * 4, np.uint8))] * 2
+    assert changes
+    with pytest.raises(lir.LayoutError, match=complaint):
+        Emulator(source, NAME, 0, 0, sanitize).run(buffers, [])
+
+
+def test_counts_agree_with_those_of_known_kernels(monkeypatch):
+    sample = counting.Sample({}, 16)
+    for dtype, share in (("float32", 1 / 8), ("uint8", 1 / 32)):
+        plan = make_plan(lir.Chain((1024, 1024), dtype).transpose())
+        traffic = counting.count([direct.by_cells(plan.boxes[0], plan.itemsize)], sample)
+        assert (traffic.load_efficiency, traffic.store_efficiency) == (share, 1)
+    monkeypatch.setattr(compilers, "is_available", lambda: False)
+    assert cuda(lir.Chain((4096,))[::2]).cost().load_efficiency == 0.5
+    monkeypatch.setattr(swizzle, "derive", lambda *_: (swizzle.Swizzle(32), 0))
+    assert cuda(lir.Chain((1024, 1024)).transpose()).cost().bank_conflicts == 32
+
+
+CASES = [*workloads.packs(), *workloads.transposes()[::3]]
+
+
+@pytest.mark.parametrize("workload", CASES, ids=lambda workload: workload.name)
+def test_accesses_are_coalesced_and_free_of_conflicts(workload, monkeypatch):
+    monkeypatch.setattr(compilers, "is_available", lambda: False)
+    cost, (loads, stores) = cuda(workload.chain).cost(), workload.sector_targets
+    assert cost.load_efficiency >= loads and cost.store_efficiency >= stores
+    assert cost.bank_conflicts == 1 and min(cost.load_bytes, cost.store_bytes) >= 4
+
+
+def test_rows_move_in_16_byte_vectors_at_round_sizes():
+    kernel = cuda(lir.Chain(("n", "m"), "float16")[lir.Indices("k")])
+    cost = kernel.cost({"n": 99, "m": 64, "k": 500})
+    assert (cost.load_bytes, cost.store_bytes, cost["load_efficiency"], cost.spills) == (
+        16,
+        16,
+        1,
+        0,
+    )
+    for m in (64, 7):
+        check(kernel, random_bytes((9, m), "float16"), [8, -9, 3])
+    with pytest.raises(lir.IndexRangeError, match="index 9"):
+        kernel.emulate(random_bytes((9, 7), "float16"), [9])
+    with pytest.raises(lir.LayoutError, match="pass sizes"):
+        kernel.cost()
+
+
+def test_indices_are_narrow_only_where_they_fit():
+    def wide_lines(shape):
+        source = cuda(lir.Chain(shape, "uint8").transpose()).source
+        return len(re.findall(r"int64_t t\d+ =", source))
+
+    assert wide_lines((1 << 12, 1 << 12)) == 0 < wide_lines((1 << 16, (1 << 15) + 256))
+    with pytest.raises(lir.LayoutError, match="blocks"):
+        cuda(lir.Chain(("n",)).flip(0)).cost({"n": 1 << 45})
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_nvrtc_compiles_the_source(arch, monkeypatch):
+    pytest.importorskip("cuda.bindings")
+    monkeypatch.setattr(compilers, "nvcc", lambda: None)
+    cost = cuda(lir.Chain((300, 500), "uint8")[[5, 1, 2, 200] * 40].transpose(), arch=arch).cost()
+    assert 0 < cost.registers <= 128 and cost.spills == 0 and cost.shared_bytes > 0
+
+
+@pytest.mark.skipif(
+    not compilers.nvcc(), reason="needs the CUDA toolkit; NVRTC is tested without it"
+)
+def test_exports_link_side_by_side(tmp_path):
+    (tmp_path / "f.lir").write_text('def f(x: Tensor["größe", 8]):\n    return transpose(x)')
+    assert main(["build", str(tmp_path / "f.lir"), "--target", "cuda", "-o", str(tmp_path)]) == 0
+    other = cuda(TRANSPOSE).export(tmp_path, name="turn")
+    targets = [f"-gencode=arch=compute_{n},code=sm_{n}" for n in (80, 90)]
+    command = [
+        compilers.nvcc(),
+        *targets,
+        "-shared",
+        "-Xcompiler=-fPIC",
+        "-o",
+        tmp_path / "both.so",
+    ]
+    subprocess.run([*command, tmp_path / "kernel.cu", other], check=True)
+    assert (
+        b"layoutir_kernel\0" in (library := (tmp_path / "both.so").read_bytes())
+        and b"turn\0" in library
+    )
+
+
+def test_bad_arguments(tmp_path):
+    kernel = pickle.loads(pickle.dumps(cuda(TRANSPOSE)))
+    assert isinstance(kernel, CudaKernel) and "blockIdx" in kernel.tir.script()
+    for call, text in [
+        (lambda: kernel(np.zeros((70, 131), "float32")), "emulate"),
+        (lambda: kernel.emulate(np.zeros((70, 131))), "dtype"),
+        (lambda: kernel.emulate(np.zeros((7, 131), "float32")), "shape"),
+        (lambda: kernel.export(tmp_path, name="a; b"), "cannot name"),
+        (lambda: cuda(TRANSPOSE, arch="ampere"), "sm_80"),
+        (lambda: cuda(TRANSPOSE, threads=2), "for the CPU"),
+    ]:
+        with pytest.raises(lir.LayoutError, match=text):
+            call()

@@ -1,0 +1,128 @@
+"""Calls on CUDA tensors: on a GPU if there is one, and against a stand-in for the driver."""
+
+import ctypes
+import shutil
+import subprocess
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import layoutir as lir
+from layoutir.targets.cuda import compilers, driver
+from tests.support import kernels
+
+CHAIN = lir.Chain(("n", "m"), "int16")[lir.Indices("k")].transpose()
+STREAM = 0x7F00_0000_1234
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_on_a_gpu():
+    kernel, x = (
+        lir.compile(CHAIN, "cuda"),
+        torch.randint(999, (300, 517), dtype=torch.int16, device="cuda"),
+    )
+    rows = torch.randint(-300, 300, (1000,), device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for view in (x, x[:, 1::2]):
+            assert torch.equal(kernel(view, rows), view[rows].T)
+
+
+class Array:
+    """As much of CuPy's array as a call uses, in host memory."""
+
+    __module__ = "cupy"
+    device = type("Device", (nullcontext,), {"id": 0})()
+
+    def __init__(self, host):
+        self.host, self.data = host, SimpleNamespace(ptr=host.ctypes.data)
+
+    def __getattr__(self, name):
+        return getattr(self.host, name)
+
+    def get(self):
+        return self.host
+
+
+class Driver:
+    """A module's image is its source here, which is built for the host and launched there."""
+
+    def __init__(self, folder):
+        self.folder, self.depth, self.streams, self.kernels = folder, 0, [], []
+        shutil.copy(Path(driver.__file__).with_name("shim.h"), folder / "cuda_runtime.h")
+
+    def __getattr__(self, name):
+        assert name in ("cuDeviceGet", "cuDevicePrimaryCtxRetain")
+        return lambda *_: 0
+
+    def cuDeviceGetAttribute(self, value, attribute, device):
+        value._obj.value = {75: 9, 76: 0}[attribute]
+
+    def cuCtxPushCurrent_v2(self, context):
+        self.depth += 1
+
+    def cuCtxPopCurrent_v2(self, context):
+        self.depth -= 1
+
+    def cuModuleLoadData(self, module, image):
+        assert self.depth == 1
+        self.source = image.decode()
+
+    def cuModuleGetFunction(self, function, module, name):
+        path = self.folder / f"{len(self.kernels)}.cpp"
+        launch = f"cudaLaunchKernel({name.decode()}, dim3(blocks), dim3(threads), arguments, 0, 0)"
+        path.write_text(
+            f'{self.source}\nextern "C" int go(unsigned blocks, unsigned threads, void **arguments)'
+            f"{{ return {launch}; }}"
+        )
+        options = ["-std=c++17", "-w", "-shared", "-fPIC", f"-I{self.folder}"]
+        subprocess.run(["g++", *options, path, "-o", f"{path}.so"], check=True)
+        self.kernels.append(ctypes.CDLL(f"{path}.so").go)
+        function._obj.value = len(self.kernels)
+
+    def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra):
+        assert self.depth == 1 and [n.value for n in (gy, gz, by, bz, shared)] == [1, 1, 1, 1, 0]
+        self.streams.append(stream.value)
+        return self.kernels[function.value - 1](gx, bx, arguments)
+
+
+@kernels.needs("g++")
+def test_against_a_stand_in_for_the_driver(monkeypatch, tmp_path):
+    def compile_source(source, arch):
+        assert arch == "sm_90"
+        return compilers.Cubin(source.encode(), "")
+
+    cupy = SimpleNamespace(
+        ndarray=Array,
+        empty=lambda *args: Array(np.empty(*args)),
+        asarray=lambda x, dtype, order: Array(np.asarray(getattr(x, "host", x), dtype, order)),
+        cuda=SimpleNamespace(get_current_stream=lambda: SimpleNamespace(ptr=STREAM)),
+    )
+    fake = Driver(tmp_path)
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setattr(driver, "library", lambda: fake)
+    only = driver.Device(0)
+    monkeypatch.setattr(driver, "device", lambda ordinal: only)
+    monkeypatch.setattr(compilers, "compile_source", compile_source)
+    kernel, rng = lir.compile(CHAIN, "cuda"), np.random.default_rng(0)
+    x, rows = rng.integers(0, 999, (90, 200), "int16"), rng.integers(-40, 40, 70)
+    for view in (x, x[:, :131].copy(), x.ravel()[1:8001].reshape(40, 200), x[::-2, 1::2]):
+        for given in (rows, Array(rows.astype("int32"))):
+            assert np.array_equal(kernel(Array(view), given).get(), view[rows].T)
+    out = Array(np.zeros((200, 70), "int16"))
+    assert kernel(Array(x), rows, out=out) is out and np.array_equal(out.get(), x[rows].T)
+    assert set(fake.streams) == {STREAM} and len(fake.streams) == 9 and fake.depth == 0
+    for call, text in [
+        (lambda: kernel(Array(x), Array(np.array([0, 90]))), r"index 90 at \[1\]"),
+        (lambda: kernel(x, rows), "emulate"),
+        (lambda: kernel(Array(x), rows, out=out.get()), "on its GPU"),
+        (lambda: kernel(Array(x), rows, out=Array(x.ravel()[:14000].reshape(200, 70))), "overlaps"),
+    ]:
+        with pytest.raises(lir.LayoutError, match=text):
+            call()
+    assert len(fake.streams) == 9
