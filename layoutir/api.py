@@ -53,7 +53,7 @@ def lower(chain: Chain) -> Any:
     return lower_chain(chain)
 
 
-TARGETS = ("cpu", "cuda")
+TARGETS = ("cpu", "cuda", "hexagon")
 
 
 def compile(
@@ -68,7 +68,7 @@ def compile(
 
     `threads` is the most threads that a CPU call may use; by default, all of the caller's cores.
     With `verify`, each piece of code is built from a Plan that is proved to equal the chain.
-    `arch` names the processor of another target, as "sm_90" does.
+    `arch` names the processor of another target, as "sm_90" and "v73" do.
     """
     check_chain(chain, "compile")
     if target not in TARGETS:
@@ -79,6 +79,10 @@ def compile(
         return CpuKernel(chain, threads, verify=verify)
     if threads is not None:
         raise LayoutError(f"`threads` is for the CPU; leave it out for {target}")
+    if target == "hexagon":
+        from layoutir.targets.hexagon.kernel import HexagonKernel
+
+        return HexagonKernel(chain, arch, verify)
     from layoutir.targets.cuda.kernel import CudaKernel
 
     return CudaKernel(chain, arch, verify)

@@ -33,10 +33,12 @@ def make_plan(
     out_strides: Sequence[IntLike] | None = None,
     most_boxes: int | None = None,
     cuts: bool = True,
+    cuts_narrow: bool = False,
 ) -> Plan:
     """Strides are in bytes, and row-major by default. Undefined cells get zeros.
 
     Without `cuts` there is one box, whose axes are only split: that suits a target with predicates.
+    With `cuts_narrow`, no guard that depends on sizes is left inside a vector, if a cut removes it.
     """
     itemsize, shape = numpy_dtype(chain.dtype).itemsize, chain.output_shape
     strides = dense_strides(chain.input_shape, itemsize) if strides is None else tuple(strides)
@@ -44,7 +46,9 @@ def make_plan(
     if 0 in shape:
         return Plan(itemsize, (), strides, out_strides, shape)
     source = source_of(simplest_access(chain), strides, itemsize)
-    boxes = aligned_boxes(chain, [source], out_strides, chain.requirement, most_boxes, cuts)
+    boxes = aligned_boxes(
+        chain, [source], out_strides, chain.requirement, most_boxes, cuts, cuts_narrow
+    )
     return Plan(itemsize, tuple(box for (box,) in boxes), strides, out_strides, shape)
 
 
@@ -66,11 +70,13 @@ def aligned_boxes(
     given: Expr,
     most: int | None = None,
     cuts: bool = True,
+    cuts_narrow: bool = False,
 ) -> list[list[Box]]:
     """Parts that tile the chain's output, each as a box for each source, all with the same axes."""
     if most is None:
         most = MAX_SYMBOLIC_BOXES if chain.sizes else MAX_BOXES
-    pieces = _refine(_whole(chain, sources, out_strides, given), most, cuts)
+    whole = replace(_whole(chain, sources, out_strides, given), cuts_narrow=cuts_narrow)
+    pieces = _refine(whole, most, cuts)
     return sorted((_as_boxes(p, out_strides) for p in pieces), key=lambda b: typical(b[0].dst))
 
 

@@ -87,6 +87,8 @@ class Piece:
     scope: Scope
     """What holds at each of its cells."""
     when: Expr = ex.TRUE
+    cuts_narrow: bool = False
+    """Whether even a narrow formula is cut, if it depends on sizes and so fits no shuffle."""
 
     @classmethod
     def of(
@@ -147,6 +149,8 @@ class Piece:
         return self.sizes.form(axis.extent)
 
     def _is_narrow(self, x: Poly) -> bool:
+        if self.cuts_narrow and ex.variables(x.to_expr(), kind="size"):
+            return False
         spans = (self.sizes.form(axis.dst) * self._extent(axis) for axis, _ in self._terms(x))
         return all(self.sizes.bounds(span)[1] <= NARROW_BYTES for span in spans)
 
@@ -252,7 +256,7 @@ class Piece:
     def _rewritten(self, table: dict[Expr, Expr], axes: Sequence[Axis]) -> Piece:
         sources = [replaced_in(reading.as_source(), table) for reading in self.readings]
         piece = Piece.of(self.sizes, axes, _replaced(self.index, table), sources)
-        return replace(piece, when=self.when)
+        return replace(piece, when=self.when, cuts_narrow=self.cuts_narrow)
 
     def _with(self, old: Axis, new: tuple[Axis, ...], value: Expr) -> Piece:
         place = self.axes.index(old)

@@ -14,6 +14,8 @@ from itertools import pairwise
 # What a lane must hold: the element at a byte offset of the source, or the bytes of a fill.
 Content = int | bytes
 Place = tuple[int, int]
+# The first cell of a vector to be stored, and what its lanes must hold.
+Output = tuple[int, Sequence[Content]]
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Store:
 
     cell: int
     value: int
+    lanes: int | None = None
+    """How many of its first lanes, if not all."""
 
 
 @dataclass
@@ -50,11 +54,13 @@ class Network:
     unit: int
     values: list[Load | Literal | Shuffle] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
+    width: int = 0
+    """The lanes of every value, on a machine with one size of vector. A load may fill fewer."""
 
     def lanes(self, number: int) -> int:
         value = self.values[number]
         if isinstance(value, Load):
-            return value.lanes
+            return self.width or value.lanes
         return len(value.lanes if isinstance(value, Literal) else value.picks)
 
     def add(self, value: Load | Literal | Shuffle) -> int:
@@ -77,11 +83,11 @@ def _power_below(n: int) -> int:
     return 1 << n.bit_length() - 1
 
 
-def _power_above(n: int) -> int:
+def power_above(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
-def _runs(offsets: Sequence[int], unit: int, reach: int) -> Iterator[range]:
+def runs(offsets: Sequence[int], unit: int, reach: int) -> Iterator[range]:
     """Stretches of offsets in which each lies at most `reach` whole lanes after the last."""
     gaps = (b - a for a, b in pairwise(offsets))
     breaks = [k for k, gap in enumerate(gaps, 1) if gap % unit or not 0 < gap <= reach * unit]
@@ -95,7 +101,7 @@ def _windows(wanted: Sequence[int], lanes: int) -> Iterator[tuple[int, int]]:
     for first in wanted:
         if first >= covered:
             last = max(w for w in wanted if w < first + widest)
-            width = _power_above(last - first + 1)
+            width = power_above(last - first + 1)
             start = min(first, wanted[-1] + 1 - width)
             covered = start + width
             yield start, width
@@ -105,22 +111,22 @@ def derive(contents: Sequence[Content], targets: Sequence[int], unit: int, lanes
     """The network that puts `contents[k]` at byte `targets[k]`."""
     network, holders = Network(unit), dict[int, Place]()
     sources = sorted({content for content in contents if isinstance(content, int)})
-    for run in _runs(sources, unit, max(lanes // 2, 1)):
+    for run in runs(sources, unit, max(lanes // 2, 1)):
         base = sources[run.start]
         for start, width in _windows([(sources[k] - base) // unit for k in run], lanes):
             load = network.add(Load(base + start * unit, width))
             for lane in range(width):
                 holders.setdefault(base + (start + lane) * unit, (load, lane))
-    _route(network, _outputs(contents, targets, unit, lanes), holders, lanes)
+    Router(network, lanes).route(_outputs(contents, targets, unit, lanes), holders)
     return network
 
 
 def _outputs(
     contents: Sequence[Content], targets: Sequence[int], unit: int, lanes: int
-) -> list[tuple[int, Sequence[Content]]]:
+) -> list[Output]:
     return [
         (start, contents[start : start + width])
-        for run in _runs(targets, unit, 1)
+        for run in runs(targets, unit, 1)
         for start, width in _windows(run, lanes)
     ]
 
@@ -165,53 +171,80 @@ def derive_by_halves(
     return network
 
 
-def _route(
-    network: Network,
-    outputs: Sequence[tuple[int, Sequence[Content]]],
-    holders: dict[int, Place],
-    lanes: int,
-) -> None:
-    needed = dict.fromkeys(x for _, wanted in outputs for x in wanted if isinstance(x, int))
-    holders = {x: holders[x] for x in needed}
-    if len(outputs) == 1:
-        network.stores.append(Store(outputs[0][0], _assemble(network, outputs[0][1], holders)))
-        return
-    users: dict[int, set[int]] = {}
-    for number, (_, wanted) in enumerate(outputs):
-        for x in wanted:
-            if isinstance(x, int):
-                users.setdefault(holders[x][0], set()).add(number)
-    alike: dict[frozenset[int], list[int]] = {}
-    for value, numbers in users.items():
-        alike.setdefault(frozenset(numbers), []).append(value)
-    for shared, values in alike.items():
-        if len(shared) > 1:
-            _merge_pairs(network, values, holders, lanes)
-    for half in (outputs[: len(outputs) // 2], outputs[len(outputs) // 2 :]):
-        _route(network, half, holders, lanes)
+class Router:
+    """Adds the shuffles that take elements from where they are held to the outputs.
+
+    A machine that cannot do every shuffle in one step overrides `merge` and `assemble`.
+    """
+
+    def __init__(self, network: Network, lanes: int) -> None:
+        self.network, self.lanes = network, lanes
+
+    def route(self, outputs: Sequence[Output], holders: dict[int, Place]) -> None:
+        goals: dict[int, int] = {}
+        for _, wanted in outputs:
+            for lane, x in enumerate(wanted):
+                if isinstance(x, int):
+                    goals.setdefault(x, lane)
+        holders = {x: holders[x] for x in goals}
+        if len(outputs) == 1:
+            ((cell, wanted),) = outputs
+            value = self.assemble(wanted, holders, goals)
+            is_whole = len(wanted) == self.network.lanes(value)
+            self.network.stores.append(Store(cell, value, None if is_whole else len(wanted)))
+            return
+        users: dict[int, set[int]] = {}
+        for number, (_, wanted) in enumerate(outputs):
+            for value in dict.fromkeys(holders[x][0] for x in wanted if isinstance(x, int)):
+                users.setdefault(value, set()).add(number)
+        alike: dict[frozenset[int], list[int]] = {}
+        for value, numbers in users.items():
+            alike.setdefault(frozenset(numbers), []).append(value)
+        for shared, values in alike.items():
+            if len(shared) > 1:
+                self.merge_pairs(values, holders, goals, self.lanes)
+        middle = self.first_half(len(outputs))
+        for half in (outputs[:middle], outputs[middle:]):
+            self.route(half, holders)
+
+    def first_half(self, outputs: int) -> int:
+        return outputs // 2
+
+    def merge_pairs(
+        self, values: Sequence[int], holders: dict[int, Place], goals: dict[int, int], lanes: int
+    ) -> None:
+        """Merge value k with value k + n/2, so each shuffle of a transpose is an interleave."""
+        half = len(values) // 2
+        pairs = list[list[int]]([] for _ in range(half))
+        pair_of = dict(zip(values, pairs * 2, strict=False))
+        for x, (value, _) in holders.items():
+            if value in pair_of:
+                pair_of[value].append(x)
+        for moved in pairs:
+            if len(moved) <= lanes:
+                merged, places = self.merge([holders[x] for x in moved], [goals[x] for x in moved])
+                holders.update({x: (merged, lane) for x, lane in zip(moved, places, strict=True)})
+
+    def merge(self, places: Sequence[Place], goals: Sequence[int]) -> tuple[int, Sequence[int]]:
+        """One value with these lanes of two, and where each is in it. `goals` are lanes too."""
+        return self.network.gather(places, power_above(len(places))), range(len(places))
+
+    def assemble(
+        self, wanted: Sequence[Content], holders: dict[int, Place], goals: dict[int, int]
+    ) -> int:
+        fills = [x for x in wanted if isinstance(x, bytes)]
+        literal = -1
+        if fills:
+            literal = self.network.add(
+                Literal(tuple(x if isinstance(x, bytes) else fills[0] for x in wanted))
+            )
+        while len(values := values_of(holders)) + bool(fills) > 2:
+            self.merge_pairs(values, holders, goals, len(wanted))
+        places = [
+            holders[x] if isinstance(x, int) else (literal, lane) for lane, x in enumerate(wanted)
+        ]
+        return self.network.gather(places, len(wanted))
 
 
-def _merge_pairs(
-    network: Network, values: Sequence[int], holders: dict[int, Place], lanes: int
-) -> None:
-    """Merge value k with value k + n/2, which keeps every shuffle of a transpose an interleave."""
-    for pair in zip(values[: len(values) // 2], values[len(values) // 2 :], strict=False):
-        moved = [x for x, (value, _) in holders.items() if value in pair]
-        if len(moved) <= lanes:
-            merged = network.gather([holders[x] for x in moved], _power_above(len(moved)))
-            holders.update({x: (merged, lane) for lane, x in enumerate(moved)})
-
-
-def _assemble(network: Network, wanted: Sequence[Content], holders: dict[int, Place]) -> int:
-    fills = [x for x in wanted if isinstance(x, bytes)]
-    literal = -1
-    if fills:
-        literal = network.add(
-            Literal(tuple(x if isinstance(x, bytes) else fills[0] for x in wanted))
-        )
-    while len(values := list(dict.fromkeys(v for v, _ in holders.values()))) + bool(fills) > 2:
-        _merge_pairs(network, values, holders, len(wanted))
-    places = [
-        holders[x] if isinstance(x, int) else (literal, lane) for lane, x in enumerate(wanted)
-    ]
-    return network.gather(places, len(wanted))
+def values_of(holders: dict[int, Place]) -> list[int]:
+    return list(dict.fromkeys(value for value, _ in holders.values()))

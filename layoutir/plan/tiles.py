@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -262,6 +262,22 @@ def _offsets(sizes: Sequence[int], strides: Sequence[int]) -> list[int]:
 def build(
     box: StandIn, vectors: Vectors, sizes: tuple[int, ...], inside: frozenset[Expr], width: int
 ) -> Tile:
+    def derive(contents: Sequence[Content], targets: Sequence[int], unit: int) -> Network:
+        arguments = contents, targets, unit, width // unit
+        halved = shuffles.derive_by_halves(*arguments) if vectors.in_halves and width > 16 else None
+        found = [shuffles.derive(*arguments), *([halved] if halved else [])]
+        return min(found, key=lambda option: _operations(option, vectors))
+
+    return tile_of(box, sizes, inside, derive)
+
+
+def tile_of(
+    box: StandIn,
+    sizes: tuple[int, ...],
+    inside: frozenset[Expr],
+    derive: Callable[[Sequence[Content], Sequence[int], int], Network],
+) -> Tile:
+    """`derive` is given what each lane must hold, its byte in the output, and its size."""
     unit = min(box.itemsize, _WIDEST_LANE)
     starts = range(0, box.itemsize, unit)
     fixed = [detour for detour in box.detours if _inputs(detour) <= inside]
@@ -277,10 +293,7 @@ def build(
 
     def network(cells: Sequence[Content]) -> Network:
         lanes = [x + k if isinstance(x, int) else x[k : k + unit] for x in cells for k in starts]
-        arguments = lanes, targets, unit, width // unit
-        halved = shuffles.derive_by_halves(*arguments) if vectors.in_halves and width > 16 else None
-        found = [shuffles.derive(*arguments), *([halved] if halved else [])]
-        return min(found, key=lambda option: _operations(option, vectors))
+        return derive(lanes, targets, unit)
 
     cells = [
         next((data for (_, data), holds in zip(fills, guards, strict=True) if holds[k]), at + more)

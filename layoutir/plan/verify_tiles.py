@@ -64,7 +64,7 @@ def _verify_network(
         for k in range(0, itemsize, unit)
     }
     sources = {x for x in wanted.values() if not isinstance(x, bytes)}
-    values: list[Sequence[Offset | bytes]] = []
+    values: list[Sequence[Offset | bytes | None]] = []
     for value in network.values:
         if isinstance(value, Load):
             far, start = _offset(*tile.source_of(value, [axis.src for axis in box.axes]))
@@ -72,7 +72,8 @@ def _verify_network(
             # Whatever lies between two cells of an array belongs to its memory.
             if not row or start < min(row) or start + (value.lanes - 1) * unit > max(row):
                 raise PlanError(f"a tile of `{box}` may read out of bounds")
-            values.append([(far, start + lane * unit) for lane in range(value.lanes)])
+            loaded = [(far, start + lane * unit) for lane in range(value.lanes)]
+            values.append([*loaded, *[None] * (network.width - value.lanes)])
         elif isinstance(value, Literal):
             values.append(value.lanes)
         else:
@@ -81,9 +82,9 @@ def _verify_network(
     written = set()
     for store in network.stores:
         far, start = _offset(*tile.offset_of(store.cell, [axis.dst for axis in box.axes]))
-        for number, lane in enumerate(values[store.value]):
+        for number, lane in enumerate(values[store.value][: store.lanes]):
             written.add(place := (far, start + number * unit))
-            if wanted.get(place) != lane:
+            if lane is None or wanted.get(place) != lane:
                 raise PlanError(f"a tile of `{box}` writes a wrong lane, at its byte {place[1]}")
     if len(written) != len(wanted):
         raise PlanError(f"a tile of `{box}` leaves lanes unwritten")

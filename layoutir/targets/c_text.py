@@ -5,6 +5,8 @@ from __future__ import annotations
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
 from layoutir.errors import LayoutError
+from layoutir.ir.chain import Chain
+from layoutir.targets.arrangement import Arrangement
 
 _FUNCTIONS = {"//": "div", "%": "mod", "ceildiv": "ceildiv", "min": "min", "max": "max"}
 _JUNCTIONS = {"and": "&&", "or": "||"}
@@ -34,6 +36,21 @@ def checked_name(name: str) -> str:
     if not (isinstance(name, str) and name.isascii() and name.isidentifier() and len(name) <= 100):
         raise LayoutError(f"{name!r} cannot name a C function; use ASCII letters, digits and _")
     return name
+
+
+def parameters(arrangement: Arrangement, size_type: str) -> list[str]:
+    return [
+        "const void *src",
+        *(f"const int64_t *{identifier('index', g.name)}" for g in arrangement.tables.placeholders),
+        "void *dst",
+        *(f"{size_type} {identifier('size', size.leaf)}" for size in arrangement.parameters),
+    ]
+
+
+def summary(chain: Chain) -> str:
+    """For a comment."""
+    text = f"{chain.dtype} {chain.input_shape} -> {chain.output_shape}"
+    return text.encode("ascii", "replace").decode()
 
 
 def formula(root: IntLike) -> str:

@@ -10,18 +10,23 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from layoutir.arith import expr as ex
+from layoutir.arith.evaluate import Evaluator
 from layoutir.arith.expr import Expr
+from layoutir.arith.intervals import fits_int64
 from layoutir.arith.sizes import constant_shape, row_major_strides, to_shape
 from layoutir.caching import remember
 from layoutir.errors import LayoutError
 from layoutir.ir.binding import known_sizes, without_sizes, wrong_dtype
 from layoutir.ir.chain import Chain
 from layoutir.ir.values import numpy_dtype
+from layoutir.plan import Plan
 from layoutir.targets import arrays
 from layoutir.targets.arrangement import Arrangement, Binder, Ints, out_strides_of
 from layoutir.targets.arrays import Cells
 from layoutir.targets.strides import canonical
 
+NAME = "layoutir_kernel"
 Code = TypeVar("Code")
 _MOST_ARRANGEMENTS = 64
 _KEPT_ALIGNMENT = 128
@@ -71,6 +76,17 @@ class Bound:
     @property
     def parameters(self) -> list[int]:
         return [self.values[name] for name in self.arrangement.parameters]
+
+
+def check_arithmetic(plan: Plan, values: Mapping[Expr, int]) -> None:
+    """A Plan without sizes was checked when it was made."""
+    for box in plan.boxes if values else ():
+        ranges = {size: (n, n) for size, n in values.items()}
+        extents = Evaluator([ex.as_expr(axis.extent) for axis in box.axes]).at(values)
+        # Addresses past the end of an axis are computed too, and then discarded.
+        ranges |= {a.var: (-4, n + (1 << 16)) for a, n in zip(box.axes, extents, strict=True)}
+        if not fits_int64(box.formulas, ranges):
+            raise LayoutError("at these sizes the chain's index arithmetic may overflow 64 bits")
 
 
 class OffloadKernel(ABC, Generic[Code]):

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from layoutir.arith import expr as ex
-from layoutir.arith.expr import IntLike
+from layoutir.arith.evaluate import evaluate
+from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.sizes import Shape, product
 from layoutir.ir.binding import index_limits, placeholders_of
 from layoutir.ir.indices import Indices
@@ -17,6 +19,7 @@ from layoutir.targets.arrays import address_of
 
 # A kernel may read the first cell of any table, even where it then discards the value.
 _STAND_IN = np.zeros(1, np.int64)
+_MOST_MADE_UP = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,19 @@ class Tables:
         """The number of cells in each table, by name, in the order in which a kernel takes them."""
         counts: dict[str, IntLike] = {name: x.size for name, x in self.constants.items()}
         return counts | {array.name: product(array.shape) for array in self.placeholders}
+
+
+def made_up_indices(tables: Tables, sizes: Mapping[Expr, int]) -> dict[Expr, Any]:
+    """Random values for each placeholder. A long array repeats them."""
+    rng, counts = np.random.default_rng(0), tables.counts
+    return {
+        ex.table_var(array.name): rng.integers(
+            0,
+            1 << 30 if limits else 1 << 6,
+            min(max(evaluate(ex.as_expr(counts[array.name]), sizes), 1), _MOST_MADE_UP),
+        )
+        for array, limits in zip(tables.placeholders, tables.limits, strict=True)
+    }
 
 
 def addresses(arrays: Sequence[np.ndarray]) -> list[int]:

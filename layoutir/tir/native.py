@@ -53,6 +53,12 @@ def build(module: Any, target: Any, entry: str | None = None) -> Any:
         return tvm.get_global_func("target.build.llvm")(passes.LowerIntrin()(lowered), target)
 
 
+def object_of(module: Any) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        module.write_to_file(str(path := Path(folder, "kernel.o")), "o")
+        return path.read_bytes()
+
+
 def link(module: Any) -> bytes:
     """A built module as a shared library."""
     try:

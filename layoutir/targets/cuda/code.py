@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from layoutir.arith import expr as ex
 from layoutir.arith.evaluate import Evaluator
 from layoutir.arith.expr import Expr
-from layoutir.arith.intervals import fits_int64
 from layoutir.caching import cached_property
 from layoutir.errors import LayoutError
 from layoutir.plan import verify_plan
@@ -18,8 +16,7 @@ from layoutir.targets.cuda.driver import Device
 from layoutir.targets.cuda.emulator import Emulator
 from layoutir.targets.cuda.program import DST_ADDRESS, MOST_BLOCKS, SRC_ADDRESS, kernel_name
 from layoutir.targets.cuda.schedule import make_routes
-
-NAME = "layoutir_kernel"
+from layoutir.targets.offload import NAME, check_arithmetic
 
 
 class CudaCode:
@@ -43,15 +40,7 @@ class CudaCode:
 
     def choose(self, values: Mapping[Expr, int], src: int = 0, dst: int = 0) -> tuple[int, int]:
         """The number of the route that the launcher takes, and its blocks."""
-        for box in self.plans[0].boxes if self.arrangement.parameters else ():
-            ranges = {size: (n, n) for size, n in values.items()}
-            extents = Evaluator([ex.as_expr(axis.extent) for axis in box.axes]).at(values)
-            # Threads past the end of a tile compute addresses too, and then discard them.
-            ranges |= {a.var: (-4, n + (1 << 16)) for a, n in zip(box.axes, extents, strict=True)}
-            if not fits_int64(box.formulas, ranges):
-                raise LayoutError(
-                    "at these sizes the chain's index arithmetic may overflow 64 bits"
-                )
+        check_arithmetic(self.plans[0], values if self.arrangement.parameters else {})
         answers = self._launch.at({**values, SRC_ADDRESS: src, DST_ADDRESS: dst})
         if not any(answers[::2]):
             raise LayoutError(f"the output needs more than CUDA's {MOST_BLOCKS} blocks; split it")

@@ -51,7 +51,8 @@ def _kernel(arrangement: Arrangement, route: Route, stem: str, number: int) -> A
     for k, (name, values) in enumerate(tables.constants.items()):
         f.table_function(name, table_name(stem, k), values.size)
     for array in tables.placeholders:
-        f.table_param(array.name, identifier("index", array.name), tables.counts[array.name])
+        pointer = f.pointer_param(identifier("index", array.name))
+        f.define_table(array.name, pointer, tables.counts[array.name])
     f.global_param("dst")
     for size in arrangement.parameters:
         interval = ANY_SIZE if size in arrangement.chain.sizes else EVERYTHING

@@ -21,12 +21,12 @@ from layoutir.plan import Plan
 from layoutir.targets import arrays, c_text
 from layoutir.targets.arrangement import Arrangement
 from layoutir.targets.cuda import compilers, driver
-from layoutir.targets.cuda.code import NAME, CudaCode
+from layoutir.targets.cuda.code import CudaCode
 from layoutir.targets.cuda.counting import Sample, count
 from layoutir.targets.cuda.program import kernel_name
-from layoutir.targets.cuda.schedule import made_up_indices
 from layoutir.targets.cuda.tensors import Home, home_of
-from layoutir.targets.offload import Bound, Buffer, Figures, OffloadKernel
+from layoutir.targets.offload import NAME, Bound, Buffer, Figures, OffloadKernel
+from layoutir.targets.tables import made_up_indices
 
 _SAMPLED_BLOCKS = 128
 _MOST_CALLS = 4096

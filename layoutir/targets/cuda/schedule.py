@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
-
 from layoutir.arith import expr as ex
 from layoutir.arith.evaluate import evaluate
 from layoutir.arith.expr import TRUE, Expr
@@ -17,7 +12,7 @@ from layoutir.targets.cuda import direct
 from layoutir.targets.cuda.counting import Sample, count
 from layoutir.targets.cuda.program import DST_ADDRESS, SRC_ADDRESS, WORD, Part, Route
 from layoutir.targets.cuda.tiling import through_shared_memory
-from layoutir.targets.tables import Tables
+from layoutir.targets.tables import made_up_indices
 
 _WIDTHS = (16, 8, 4)
 _ROUND_SIZE, _ODD_SIZE = 192, 251
@@ -26,21 +21,7 @@ _MOST_BOXES = 8
 _GOOD, _POOR = 0.95, 0.55
 # Shared memory and narrow accesses cost instructions, and must save this much to be worth them.
 _MARGIN = 1.04
-_MOST_MADE_UP = 1 << 20
 _ALIGNED = {SRC_ADDRESS: 0, DST_ADDRESS: 0}
-
-
-def made_up_indices(tables: Tables, sizes: Mapping[Expr, int]) -> dict[Expr, Any]:
-    """Random values for each placeholder. A long array repeats them."""
-    rng, counts = np.random.default_rng(0), tables.counts
-    return {
-        ex.table_var(array.name): rng.integers(
-            0,
-            1 << 30 if limits else 1 << 6,
-            min(max(evaluate(ex.as_expr(counts[array.name]), sizes), 1), _MOST_MADE_UP),
-        )
-        for array, limits in zip(tables.placeholders, tables.limits, strict=True)
-    }
 
 
 def _merit(parts: tuple[Part, ...], sample: Sample) -> float:

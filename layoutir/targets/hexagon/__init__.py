@@ -1,0 +1,1 @@
+"""Kernels for the HVX vector unit of Qualcomm's Hexagon DSP."""

@@ -1,0 +1,73 @@
+"""The Hexagon code of one arrangement, in each form that is asked for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from layoutir.arith import expr as ex
+from layoutir.arith.evaluate import Evaluator, evaluate
+from layoutir.arith.expr import Expr
+from layoutir.caching import cached_property
+from layoutir.errors import LayoutError
+from layoutir.plan import verify_plan
+from layoutir.plan.verify_tiles import verify_tile
+from layoutir.targets.arrangement import Arrangement
+from layoutir.targets.hexagon import codegen
+from layoutir.targets.hexagon.emulator import Emulator, Outcome
+from layoutir.targets.hexagon.schedule import make_schedule
+from layoutir.targets.offload import NAME, Buffer
+from layoutir.tir import native
+from layoutir.tir.hvx_builder import hexagon_target
+
+
+class HexagonCode:
+    def __init__(self, arrangement: Arrangement, arch: str, verify: bool) -> None:
+        self.arrangement, self.arch = arrangement, arch
+        self.plan, self.schedule = make_schedule(arrangement)
+        self._emulators: dict[str, Emulator] = {}
+        if verify:
+            verify_plan(self.plan, arrangement.chain)
+            for mover in (mover for movers in self.schedule for mover in movers):
+                if mover.tile:
+                    verify_tile(mover.tile, mover.box_of_rows, mover.itemsize)
+
+    def tir(self, name: str = NAME) -> Any:
+        return codegen.module_of(self.arrangement, self.schedule, name)
+
+    def built(self, name: str = NAME) -> Any:
+        return native.build(self.tir(name), hexagon_target(self.arch))
+
+    @cached_property
+    def object_code(self) -> bytes:
+        return native.object_of(self.built())
+
+    def run(
+        self,
+        buffers: Sequence[Buffer],
+        sizes: Sequence[int],
+        share: Sequence[int] = (),
+        at_start: bool = False,
+    ) -> Outcome:
+        """`share` is (slice, slices), to call that entry instead."""
+        entry, words = codegen.slice_name(NAME) if share else NAME, [*sizes, *share]
+        if any(abs(word) >= 2**31 for word in words):
+            raise LayoutError("Hexagon takes sizes and strides below 2^31; use smaller arrays")
+        if entry not in self._emulators:
+            self._emulators[entry] = Emulator([self.object_code], entry, len(buffers) + len(words))
+        outcome = self._emulators[entry].run(buffers, lambda found: [*found, *words], at_start)
+        if outcome.status:
+            raise LayoutError(f"the kernel refused its arguments, with status {outcome.status}")
+        return outcome
+
+    def scalar_cells(self, values: Mapping[Expr, int]) -> int:
+        """How many cells of the output are moved one at a time."""
+        total = 0
+        for movers in self.schedule:
+            box = movers[0].box
+            if evaluate(box.when, values):
+                extents = Evaluator([ex.as_expr(axis.extent) for axis in box.axes]).at(values)
+                used = next(mover for mover in movers if evaluate(mover.when, values))
+                total += 0 if used.tile else math.prod(max(n, 0) for n in extents)
+        return total

@@ -1,0 +1,150 @@
+"""`HexagonKernel`: emulate, count and export a chain as HVX code."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from layoutir.arith import expr as ex
+from layoutir.arith.sizes import constant_shape
+from layoutir.caching import cached_property
+from layoutir.errors import LayoutError
+from layoutir.files import replacing
+from layoutir.ir.chain import Chain
+from layoutir.plan import Plan
+from layoutir.targets import c_text
+from layoutir.targets.arrangement import Arrangement
+from layoutir.targets.hexagon.code import HexagonCode
+from layoutir.targets.hexagon.header import header_of
+from layoutir.targets.hexagon.permutes import VECTOR
+from layoutir.targets.offload import NAME, Bound, Buffer, Figures, OffloadKernel, check_arithmetic
+from layoutir.targets.tables import made_up_indices
+from layoutir.tir import native
+
+ARCHES = ("v66", "v67", "v68", "v69", "v71", "v73", "v75", "v79")
+_MOST_BYTES = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class HexagonCost(Figures):
+    """An emulator's count for the whole call, with no stalls or caches."""
+
+    packets: int
+    packets_per_vector: float
+    """For each 128 bytes of output."""
+    vectorized: bool
+    scalar_share: float
+    """The share of the output that is moved a cell at a time; `vectorized` if under a half."""
+
+
+def _check_size(*counts: ex.IntLike) -> None:
+    if any(isinstance(count, int) and count > _MOST_BYTES for count in counts):
+        raise LayoutError("Hexagon has 32-bit addresses, so arrays must be under 2 GiB; split them")
+
+
+class HexagonKernel(OffloadKernel[HexagonCode]):
+    target = "Hexagon"
+
+    def __init__(self, chain: Chain, arch: str | None = None, verify: bool = False) -> None:
+        self.arch = "v66" if arch is None else str(arch).removeprefix("hexagon")
+        if self.arch not in ARCHES:
+            raise LayoutError(f"{arch!r} is not a Hexagon version; they are {', '.join(ARCHES)}")
+        super().__init__(chain, verify)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HexagonKernel, (self.chain, self.arch, self.verified)
+
+    def _build(self, arrangement: Arrangement) -> HexagonCode:
+        shapes = arrangement.chain.input_shape, arrangement.chain.output_shape
+        _check_size(*(math.prod(shape, start=arrangement.itemsize) for shape in shapes))
+        return HexagonCode(arrangement, self.arch, self.verified)
+
+    @property
+    def plan(self) -> Plan:
+        return self._usual.plan
+
+    @cached_property
+    def tir(self) -> Any:
+        """An `IRModule` with the two entries, on row-major arrays."""
+        return self._usual.tir()
+
+    @cached_property
+    def source(self) -> str:
+        """The assembly code."""
+        return str(self._usual.built().inspect_source("s"))
+
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        raise LayoutError(
+            "a Hexagon kernel cannot be called from Python; k.emulate(x) runs it under qemu, "
+            "and k.export(folder) writes it for a device"
+        )
+
+    def _checked_code(self, bound: Bound) -> HexagonCode:
+        _check_size(math.prod(bound.shape) * self._dtype.itemsize)
+        code = self._code(bound.arrangement)
+        check_arithmetic(code.plan, bound.values if bound.parameters else {})
+        return code
+
+    def emulate(
+        self,
+        x: Any,
+        *indices: Any,
+        out: Any = None,
+        sizes: Mapping[str, int] | None = None,
+        slices: int | None = None,
+    ) -> Any:
+        """Run the object code on host arrays, at addresses that are aligned as theirs are.
+
+        With `slices`, the entry for threads is called that many times instead.
+        """
+        if slices is not None and not (isinstance(slices, int) and slices >= 1):
+            raise LayoutError(f"`slices` is a number from 1 up, not {slices!r}")
+
+        def run(bound: Bound, buffers: list[Buffer]) -> np.ndarray:
+            code = self._checked_code(bound)
+            for share in [(k, slices) for k in range(slices)] if slices else [()]:
+                data = code.run(buffers, bound.parameters, share).data
+                buffers[-1] = buffers[-1]._replace(data=data)
+            return data
+
+        return self._emulate(run, x, indices, out, sizes)
+
+    def cost(
+        self, sizes: Mapping[str, int] | None = None, *, indices: Sequence[Any] = ()
+    ) -> HexagonCost:
+        """On aligned, row-major arrays. Index arrays that are not given are taken to be random."""
+        bound, itemsize = self._bind_sizes(sizes), self._dtype.itemsize
+        if 0 in bound.shape:
+            return HexagonCost(0, 0.0, True, 0.0)
+        code, chain = self._checked_code(bound), self.chain.with_sizes(bound.values)
+        cells, read = (
+            math.prod(constant_shape(s, "cost")) for s in (bound.shape, chain.input_shape)
+        )
+        _check_size(read * itemsize)
+        tables = self.chain.signature.arrays(indices) if len(indices) else ()
+        made_up = made_up_indices(self._row_major.tables, bound.values).values()
+        counts = (math.prod(constant_shape(g.shape, "cost")) for g in chain.indices)
+        words = [np.resize(g, n) for g, n in zip(tables or made_up, counts, strict=True)]
+        data = [np.zeros(read * itemsize, np.uint8), *words, np.zeros(cells * itemsize, np.uint8)]
+        packets = code.run([Buffer(x.view(np.uint8)) for x in data], bound.parameters).packets
+        share = code.scalar_cells(bound.values) / cells
+        return HexagonCost(packets, packets * VECTOR / (cells * itemsize), share < 0.5, share)
+
+    def export(self, folder: str | os.PathLike[str], name: str = NAME) -> Path:
+        """Write `kernel.o` and `kernel.h`, or `name.o` and `name.h`, and give the object's path."""
+        usual, stem = self._usual, "kernel" if name == NAME else c_text.checked_name(name)
+        code = usual.object_code if name == NAME else native.object_of(usual.built(name))
+        path = Path(folder) / f"{stem}.o"
+        with (
+            replacing(path, make_folder=True) as draft,
+            replacing(path.with_suffix(".h")) as header,
+        ):
+            draft.write_bytes(code)
+            header.write_text(header_of(self._row_major, self.arch, name))
+        return path

@@ -1,0 +1,174 @@
+"""The shared derivation of shuffles, with each step an HVX instruction.
+
+A merge may leave lanes anywhere. It takes the instruction that brings them nearest to their goals,
+so a transpose needs nothing but `vshuff`, and whatever is left is mended once, at the output.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from layoutir.plan import shuffles
+from layoutir.plan.shuffles import Content, Literal, Load, Network, Output, Place, Router
+from layoutir.targets.hexagon import permutes
+from layoutir.targets.hexagon.permutes import VECTOR, Form, Instruction
+
+# A merge scores a point for each bit of the lane numbers that it leaves right, or one of these.
+_IN_PLACE, _ONLY_TURNED = 20, 10
+_ALREADY_PAID = 2.5
+_NEEDS_MASK = 0.5
+_PROBES = 8
+
+
+def _scores(places: np.ndarray, goals: np.ndarray, lanes: int) -> np.ndarray:
+    """For each row of `places`."""
+    wrong = np.bitwise_or.reduce(places ^ goals, axis=1)
+    shifts = (places - goals) % lanes
+    is_turned = (shifts == shifts[:, :1]).all(axis=1)
+    right_bits = np.bitwise_count(~wrong & (lanes - 1))
+    return np.where(wrong == 0, _IN_PLACE, np.where(is_turned, _ONLY_TURNED, right_bits)) * 1.0
+
+
+class _HvxRouter(Router):
+    def __init__(self, network: Network, blends_first: bool) -> None:
+        super().__init__(network, network.width)
+        self._blends_first = blends_first
+        self._unit, self._numbers = network.unit, dict[Instruction, int]()
+        bits = range(self.lanes.bit_length() - 1)
+        self._masks = [{k for k in range(self.lanes) if k >> bit & 1} for bit in reversed(bits)]
+        self._siblings: dict[tuple[int, int], list[int]] = {}
+
+    def _add(self, instruction: Instruction) -> int:
+        if instruction not in self._numbers:
+            self._numbers[instruction] = self.network.add(instruction)
+        return self._numbers[instruction]
+
+    def first_half(self, outputs: int) -> int:
+        return shuffles.power_above(outputs) // 2
+
+    def _rearranged(self, value: int, sources: Mapping[int, int]) -> int:
+        for step in permutes.rearrangement(sources, self._unit):
+            value = self._add(replace(step, operands=(value,)))
+        return value
+
+    def _blended(self, a: int, b: int, of_a: set[int], of_b: set[int]) -> int:
+        """There are four registers for masks, so one that is already in use is best."""
+        for mask in self._masks:
+            for operands, left, taken in (((a, b), of_a, of_b), ((b, a), of_b, of_a)):
+                if taken <= mask and not left & mask:
+                    from_second = [k in mask for k in range(self.lanes)]
+                    return self._add(permutes.blend(*operands, from_second, self._unit))
+        self._masks.append(min(of_b, of_a, key=len))
+        return self._blended(a, b, of_a, of_b)
+
+    def merge(self, places: Sequence[Place], goals: Sequence[int]) -> tuple[int, Sequence[int]]:
+        values, lanes = np.array(places).T
+        a, wanted = places[0][0], np.array(goals)
+        in_b = values != a
+        b = int(values[in_b][0])
+        score, operands, row, found = max(
+            self._best_form((a, b), lanes + self.lanes * in_b, wanted),
+            self._best_form((b, a), lanes + self.lanes * ~in_b, wanted),
+            key=lambda option: option[0],
+        )
+        if score < _IN_PLACE:
+            blend_score, apart = self._apart(lanes, in_b, wanted)
+            if blend_score > score or (self._blends_first and (apart == lanes).all()):
+                moves = dict(zip(apart[in_b].tolist(), lanes[in_b].tolist(), strict=True))
+                lanes_of = set(apart[~in_b].tolist()), set(moves)
+                return self._blended(a, self._rearranged(b, moves), *lanes_of), apart.tolist()
+        forms, picks, _ = permutes.pair_forms(self._unit)
+        form: Form = forms[row]
+        if form.op != "valign":
+            self._siblings.setdefault(operands, []).append(row ^ 1)
+        return self._add(Instruction(operands, tuple(picks[row].tolist()), *form)), found.tolist()
+
+    def _best_form(
+        self, operands: tuple[int, int], lanes: np.ndarray, goals: np.ndarray
+    ) -> tuple[float, tuple[int, int], int, np.ndarray]:
+        table = permutes.pair_forms(self._unit)[2]
+        probes = lanes[np.linspace(0, lanes.size - 1, _PROBES).astype(int)]
+        rows = np.flatnonzero((table[:, probes] >= 0).all(axis=1))
+        places = table[rows][:, lanes]
+        keeps_all = (places >= 0).all(axis=1)
+        rows, places = rows[keeps_all], places[keeps_all]
+        if not rows.size:
+            return -np.inf, operands, 0, lanes
+        scores = _scores(places, goals, self.lanes)
+        for sibling in self._siblings.get(operands, ()):
+            scores[rows == sibling] += _ALREADY_PAID
+        best = int(scores.argmax())
+        return scores[best], operands, int(rows[best]), places[best]
+
+    def _apart(
+        self, lanes: np.ndarray, in_b: np.ndarray, goals: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        """New lanes for b's elements that a does not use, so that the two can be blended."""
+        is_free = np.ones(self.lanes, bool)
+        is_free[lanes[~in_b]] = False
+        turned = (lanes + np.arange(self.lanes)[:, None] * in_b) % self.lanes
+        shifts = np.flatnonzero(is_free[turned[:, in_b]].all(axis=1))
+        if shifts.size:
+            shifts = shifts[:1] if self._blends_first and shifts[0] == 0 else shifts
+            scores = _scores(turned[shifts], goals, self.lanes) - _NEEDS_MASK - (shifts != 0)
+            return scores.max(), turned[shifts[scores.argmax()]]
+        apart = lanes.copy()
+        apart[in_b] = np.flatnonzero(is_free)[: in_b.sum()]
+        return -_IN_PLACE, apart
+
+    def assemble(
+        self, wanted: Sequence[Content], holders: dict[int, Place], goals: dict[int, int]
+    ) -> int:
+        while len(values := shuffles.values_of(holders)) > 1:
+            self.merge_pairs(values, holders, goals, self.lanes)
+        sources = {lane: holders[x][1] for lane, x in enumerate(wanted) if isinstance(x, int)}
+        fills = {lane: x for lane, x in enumerate(wanted) if isinstance(x, bytes)}
+        data = self._rearranged(values[0], sources) if sources else -1
+        if not fills:
+            return data
+        # Unused lanes repeat the first, so that most fills are one word in every lane.
+        first = next(iter(fills.values()))
+        literal = Literal(tuple(fills.get(lane, first) for lane in range(self.lanes)))
+        number = self.network.add(literal)
+        return self._blended(data, number, set(sources), set(fills)) if sources else number
+
+
+def ends_of(
+    contents: Sequence[Content], targets: Sequence[int], unit: int, reach: int, by_source: bool
+) -> tuple[list[list[int]], list[Output]]:
+    """The elements of each load, which spans gaps of up to `reach` lanes, and the outputs.
+
+    Those are halved in the order of their sources, if `by_source`, and otherwise in their own.
+    """
+    sources, lanes = sorted({x for x in contents if isinstance(x, int)}), VECTOR // unit
+    loads: list[list[int]] = []
+    for run in shuffles.runs(sources, unit, reach):
+        for k in run:
+            if k == run.start or sources[k] - loads[-1][0] >= VECTOR:
+                loads.append([])
+            loads[-1].append(sources[k])
+    outputs: list[Output] = [
+        (start, contents[start : min(start + lanes, run.stop)])
+        for run in shuffles.runs(targets, unit, 1)
+        for start in run[::lanes]
+    ]
+    if by_source:
+        outputs.sort(
+            key=lambda output: min((x for x in output[1] if isinstance(x, int)), default=0)
+        )
+    return loads, outputs
+
+
+def derive(
+    loads: Sequence[Sequence[int]], outputs: Sequence[Output], unit: int, blends_first: bool = False
+) -> Network:
+    """With `blends_first`, lanes that do not collide are merged where they are."""
+    network, holders = Network(unit, width=VECTOR // unit), dict[int, Place]()
+    for row in loads:
+        load = network.add(Load(row[0], (row[-1] - row[0]) // unit + 1))
+        holders.update({x: (load, (x - row[0]) // unit) for x in row})
+    _HvxRouter(network, blends_first).route(outputs, holders)
+    return network

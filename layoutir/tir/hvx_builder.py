@@ -1,0 +1,273 @@
+"""Write a Hexagon function as TIR, with 128-byte HVX vectors and 32-bit addresses."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tvm
+from tvm import tirx
+
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import TRUE, Expr, IntLike
+from layoutir.arith.intervals import Interval
+from layoutir.tir.builder import POINTER
+from layoutir.tir.expressions import NODES, int64
+from layoutir.tir.narrow_builder import NarrowBuilder, cast
+from layoutir.tir.native import object_of
+
+MOST = 2**31 - 1
+_LAYOUT = (
+    'target datalayout = "e-m:e-p:32:32:32-a:0-n16:32-i64:64:64-i32:32:32-i16:16:16-i1:8:8-'
+    'f32:32:32-f64:64:64-v32:32:32-v64:64:64-v512:512:512-v1024:1024:1024-v2048:2048:2048"\n'
+    'target triple = "hexagon"\n'
+)
+_BYTES = 128
+_FRACTION_BITS = tirx.const(31, "uint64")
+_VECTOR, _PAIR = "int32x32", "int32x64"
+# That pass widens unaligned loads, and then reads a vector past the end of an array.
+_OPTIONS = ["-hexagon-vector-combine:bool=false"]
+_INTRINSICS = {"vshuff": "vshuffvdd", "vdeal": "vdealvdd", "valign": "valignb"}
+
+
+@cache
+def _helpers() -> str:
+    text = Path(__file__).with_name("hvx.ll").read_text()
+    text = re.sub(r"@hvx\.([\w.]+)", r"@llvm.hexagon.V6.\1.128B", text)
+    text = re.sub(r"%q\b", "<128 x i1>", re.sub(r"%v\b", "<32 x i32>", text))
+    return _LAYOUT + re.sub(
+        r"define \w+ @\w+_iN.*?\n}\n",
+        lambda generic: "".join(generic[0].replace("iN", f"i{n}") for n in (8, 16, 32, 64)),
+        text,
+        flags=re.DOTALL,
+    )
+
+
+def hexagon_target(arch: str, stock: bool = False) -> Any:
+    features = [f"+hvx{arch}", "+hvx-length128b"]
+    description = {"kind": "llvm", "mtriple": "hexagon", "mcpu": f"hexagon{arch}"}
+    options = [] if stock else _OPTIONS
+    return tvm.target.Target({**description, "mattr": features, "opt-level": 2, "cl-opt": options})
+
+
+def object_of_llvm(text: str) -> bytes:
+    """Compile LLVM IR for Hexagon."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "code.ll")).write_text(_LAYOUT + text)
+        return object_of(tvm.get_global_func("ffi.Module.load_from_file.ll")(str(path), "ll"))
+
+
+def _int32(value: int) -> Any:
+    return tirx.IntImm("int32", (value + 2**31) % 2**32 - 2**31)
+
+
+class Pointer(NamedTuple):
+    base: Any
+    offset: int = 0
+
+
+class HvxBuilder(NarrowBuilder):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._definitions: list[str] = []
+
+    def _named(self, value: Any, stem: str = "t") -> Any:
+        return self.held(value)
+
+    def word_param(self, size: Expr, name: str, interval: Interval) -> Any:
+        self._params.append(tirx.Var(name, "int32"))
+        self._known[size], self._ranges[size] = self._params[-1], interval
+        return self._params[-1]
+
+    def narrow(self, size: Expr, interval: Interval) -> None:
+        """After a check has shown that a parameter lies in this interval."""
+        self._ranges[size] = interval
+
+    def constant_table(self, table: str, values: np.ndarray) -> None:
+        name, kind = f"hvx_table{len(self._definitions)}", f"[{values.size} x i64]"
+        cells = ", ".join(f"i64 {value}" for value in values.tolist())
+        self._definitions.append(
+            f"@{name}.cells = private constant {kind} [{cells}]\n"
+            f"define i64 @{name}(i64 %k) {{\n"
+            f"  %at = getelementptr i64, ptr @{name}.cells, i64 %k\n"
+            "  %x = load i64, ptr %at\n  ret i64 %x\n}\n"
+        )
+        self.table_function(table, name, values.size)
+
+    def require(self, condition: Any) -> None:
+        """Otherwise the function returns -1."""
+        if not (isinstance(condition, Expr) and condition == TRUE):
+            self.check(condition, "ValueError", "")
+
+    def require_success(self, function: str, *args: Any) -> None:
+        self.require(tirx.EQ(self.held(self.call(function, *args)), _int32(0)))
+
+    def _truncated(self, op: str, x: Any, y: Any) -> Any:
+        dtype = str(x.ty.dtype)
+        if isinstance(y, tirx.IntImm) and dtype.endswith("32"):
+            return super()._truncated(op, x, y)
+        natural, zero = f"u{dtype.removeprefix('u')}", tirx.const(0, dtype)
+        x, y = self.held(x), self.held(y)
+        a, b = (
+            v if dtype == natural else cast(natural, tirx.Max(v, tirx.Sub(zero, v))) for v in (x, y)
+        )
+        whole = self.held(
+            cast(dtype, self.call(f"hvx_divide_i{dtype[-2:]}", a, b, returns=natural))
+        )
+        if dtype != natural:
+            differ = tirx.LT(tirx.BitwiseXor(x, y), zero)
+            whole = self.held(tirx.Select(differ, tirx.Sub(zero, whole), whole))
+        return whole if op == "//" else tirx.Sub(x, tirx.Mul(whole, y))
+
+    def _word(self, value: IntLike) -> Any:
+        """The low 32 bits, for which sums and products need no more than that."""
+
+        def visit(node: Expr) -> Any:
+            if node.op == "const":
+                return tirx.const(node.leaf % 2**32, "uint32")
+            if node.op in ("+", "-", "*") and node not in self._known:
+                return self.held(NODES[node.op](*map(visit, node.args)))
+            return cast("uint32", self.tir(node))
+
+        return visit(ex.as_expr(value))
+
+    def remember_now(self, *formulas: IntLike) -> None:
+        for formula in formulas:
+            self.tir(formula)
+
+    def fraction(self, k: IntLike, n: Expr) -> Any:
+        """k / n in units of 2^-31, rounded up, for k from 0 to n."""
+        k, n = (cast("uint64", self.tir(x)) for x in (k, n))
+        scaled = tirx.Add(tirx.LShift(k, _FRACTION_BITS), tirx.Sub(n, tirx.const(1, "uint64")))
+        return self.held(cast("uint32", self._truncated("//", scaled, n)))
+
+    @contextmanager
+    def turns(self, name: str, count: IntLike, share: Sequence[Any] = ()) -> Iterator[Expr]:
+        """A loop from 0 to `count`, which is at least 1; or its `share` between two fractions."""
+        if count == 1:
+            yield ex.as_expr(0)
+            return
+        first, stop = _int32(0), cast("int32", self.tir(count))
+        if share:
+            total = cast("uint64", cast("uint32", stop))
+            ends = (tirx.RShift(tirx.Mul(total, cast("uint64", x)), _FRACTION_BITS) for x in share)
+            first, stop = (self.held(cast("int32", end)) for end in ends)
+        variable, extent = tirx.Var(name, "int32"), self.held(tirx.Sub(stop, first))
+        most = max(min(self.range_of(count)[1], MOST), 1)
+        self._open()
+        yield self._index(self.held(tirx.Add(first, variable)), most)
+        body = self._block()
+        self._emit(tirx.For(variable, _int32(0), extent, tirx.ForKind.SERIAL, body))
+
+    def moved(self, at: Pointer, *offsets: IntLike, hidden: bool = False) -> Pointer:
+        """If `hidden`, LLVM cannot keep a register for each address that is derived from this."""
+        for offset in map(ex.as_expr, offsets):
+            if offset.op == "const" and not hidden:
+                at = Pointer(at.base, at.offset + offset.leaf)
+            else:
+                step = self._word(offset)
+                step = (
+                    self.held(self.call("hvx_hidden", step, returns="uint32")) if hidden else step
+                )
+                at = Pointer(self._plus(at.base, step), at.offset)
+        return at
+
+    def _plus(self, base: Any, step: Any) -> Any:
+        return super()._named(self.call("hvx_plus", base, step, returns=POINTER), "pointer")
+
+    def _address(self, at: Pointer) -> Any:
+        return self._plus(at.base, _int32(at.offset)) if at.offset else at.base
+
+    def _number(self, at: Pointer) -> Any:
+        return self.held(self.call("hvx_address", self._address(at)))
+
+    def misalignment(self, at: Pointer) -> Expr:
+        return self._index(self.held(tirx.BitwiseAnd(self._number(at), _int32(127))), _BYTES)
+
+    def _intrinsic(self, name: str, *args: Any, returns: str = _VECTOR) -> Any:
+        return self.held(tirx.call_llvm_pure_intrin(returns, f"llvm.hexagon.V6.{name}.128B", *args))
+
+    def _vector(self, function: str, *args: Any) -> Any:
+        return self.held(self.call(function, *args, returns=_VECTOR))
+
+    def constant(self, data: bytes) -> Any:
+        words = [_int32(word) for word in np.frombuffer(data, "<i4").tolist()]
+        if data == data[:4] * len(words):
+            # LLVM cannot see through this, and so does not call `memset`.
+            return self._intrinsic("lvsplatw", words[0])
+        return self.held(tirx.Shuffle(words, list(range(len(words)))))
+
+    def permute(self, op: str, operands: Sequence[Any], control: int | bytes) -> Any:
+        """Operands come low first. `vshuff` and `vdeal` give a pair."""
+        last = self.constant(control) if isinstance(control, bytes) else _int32(control)
+        if op in ("vmux", "vlut"):
+            return self._vector(f"hvx_{op}", *operands, last)
+        returns = _PAIR if op in ("vshuff", "vdeal") else _VECTOR
+        return self._intrinsic(_INTRINSICS.get(op, op), *operands[::-1], last, returns=returns)
+
+    def half(self, pair: Any, which: int) -> Any:
+        return self._intrinsic("hi" if which else "lo", pair)
+
+    def load_vector(self, at: Pointer, is_aligned: bool) -> Any:
+        return self._vector("hvx_load" if is_aligned else "hvx_load_unaligned", self._address(at))
+
+    def load_part(self, at: Pointer, size: IntLike, misalignment: int | None = None) -> Any:
+        """A vector that starts with these bytes. Only aligned vectors that hold one are read."""
+        if misalignment is not None and isinstance(size, int) and misalignment + size <= _BYTES:
+            line = self.load_vector(self.moved(at, -misalignment), is_aligned=True)
+            return self.permute("vror", [line], misalignment)
+        low, high = (
+            self._vector("hvx_load_around", self._address(end))
+            for end in (at, self.moved(at, size - 1))
+        )
+        return self._intrinsic("valignb", high, low, self._number(at))
+
+    def store_vector(self, at: Pointer, value: Any, is_aligned: bool) -> None:
+        self.run("hvx_store" if is_aligned else "hvx_store_unaligned", self._address(at), value)
+
+    def store_part(
+        self, at: Pointer, value: Any, size: IntLike, misalignment: int | None = None
+    ) -> None:
+        """The first bytes of a vector, by predicated stores."""
+        if misalignment is None or not isinstance(size, int):
+            self.run("hvx_store_part", self._address(at), value, cast("int32", self._word(size)))
+            return
+        if misalignment:
+            value = self.permute("vror", [value], _BYTES - misalignment)
+        masks = (bytes(misalignment) + b"\xff" * size).ljust(2 * _BYTES, b"\0")
+        for start in range(0, misalignment + size, _BYTES):
+            line = self._address(self.moved(at, start - misalignment))
+            self.run("hvx_store_masked", line, value, self.constant(masks[start : start + _BYTES]))
+
+    def _pieces(self, size: int) -> list[tuple[int, int]]:
+        return [(start, min(size, 8)) for start in range(0, size, 8)]
+
+    def store_bytes(self, at: Pointer, data: bytes) -> None:
+        for start, size in self._pieces(len(data)):
+            value = int.from_bytes(data[start : start + size], "little", signed=True)
+            place = self._address(self.moved(at, start))
+            self.run(f"hvx_put_i{8 * size}", place, tirx.IntImm(f"int{8 * size}", value))
+
+    def copy_cell(self, target: Pointer, source: Pointer, itemsize: int) -> None:
+        for start, size in self._pieces(itemsize):
+            to, at = (self._address(self.moved(end, start)) for end in (target, source))
+            value = self.call(f"hvx_get_i{8 * size}", at, returns=f"int{8 * size}")
+            self.run(f"hvx_put_i{8 * size}", to, value)
+
+    def prefetch(self, at: Pointer, stride: IntLike, width: IntLike, height: IntLike) -> None:
+        block = int64(0)
+        for field in (stride, width, height):
+            block = tirx.BitwiseOr(tirx.LShift(block, int64(16)), cast("int64", self.tir(field)))
+        self.run("hvx_l2fetch", self._address(at), block)
+
+    def function(self) -> Any:
+        self.leave()
+        return self.finish(llvm=_helpers() + "".join(self._definitions)).with_attr(
+            "tirx.noalias", True
+        )
