@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo -n)
 
-.PHONY: setup demo test lint bench bench-cuda bench-indexing bench-primitives bench-proofs
+.PHONY: setup emulators demo test lint bench bench-cuda bench-hexagon bench-indexing bench-primitives bench-proofs
 
 setup: $(READY)
 
@@ -15,7 +16,13 @@ $(READY): pyproject.toml
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
-test: $(READY)
+# Without these, the Hexagon tests skip.
+emulators:
+	@command -v qemu-hexagon >/dev/null && command -v ld.lld >/dev/null \
+	|| { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq qemu-user lld; } >/dev/null 2>&1 \
+	|| echo "To test Hexagon kernels too, run: sudo apt-get install qemu-user lld"
+
+test: $(READY) emulators
 	$(BIN)/python -m pytest -n auto --maxprocesses 4
 
 lint: $(READY)
@@ -29,6 +36,9 @@ bench: $(READY)
 
 bench-cuda: $(READY)
 	$(BIN)/python -m benchmarks.cuda
+
+bench-hexagon: $(READY) emulators
+	$(BIN)/python -m benchmarks.hexagon
 
 bench-indexing: $(READY)
 	$(BIN)/python -m benchmarks.indexing

@@ -149,7 +149,7 @@ class Piece:
         return self.sizes.form(axis.extent)
 
     def _is_narrow(self, x: Poly) -> bool:
-        if self.cuts_narrow and ex.variables(x.to_expr(), kind="size"):
+        if self.cuts_narrow and self._terms(x) and ex.variables(x.to_expr(), kind="size"):
             return False
         spans = (self.sizes.form(axis.dst) * self._extent(axis) for axis, _ in self._terms(x))
         return all(self.sizes.bounds(span)[1] <= NARROW_BYTES for span in spans)

@@ -77,6 +77,22 @@ define ptr @hvx_plus(ptr %at, i32 %step) {
   ret ptr %x
 }
 
+; TVM tells LLVM that its own arithmetic never wraps, not even unsigned. Offsets may.
+define i32 @hvx_add(i32 %a, i32 %b) {
+  %x = add i32 %a, %b
+  ret i32 %x
+}
+
+define i32 @hvx_sub(i32 %a, i32 %b) {
+  %x = sub i32 %a, %b
+  ret i32 %x
+}
+
+define i32 @hvx_mul(i32 %a, i32 %b) {
+  %x = mul i32 %a, %b
+  ret i32 %x
+}
+
 define i32 @hvx_hidden(i32 %x) {
   %same = call i32 @llvm.hexagon.A2.tfr(i32 %x)
   ret i32 %same

@@ -18,7 +18,7 @@ from layoutir.arith import expr as ex
 from layoutir.arith.expr import TRUE, Expr, IntLike
 from layoutir.arith.intervals import Interval
 from layoutir.tir.builder import POINTER
-from layoutir.tir.expressions import NODES, int64
+from layoutir.tir.expressions import int64
 from layoutir.tir.narrow_builder import NarrowBuilder, cast
 from layoutir.tir.native import object_of
 
@@ -33,6 +33,7 @@ _FRACTION_BITS = tirx.const(31, "uint64")
 _VECTOR, _PAIR = "int32x32", "int32x64"
 # That pass widens unaligned loads, and then reads a vector past the end of an array.
 _OPTIONS = ["-hexagon-vector-combine:bool=false"]
+_WRAPPING = {"+": "hvx_add", "-": "hvx_sub", "*": "hvx_mul"}
 _INTRINSICS = {"vshuff": "vshuffvdd", "vdeal": "vdealvdd", "valign": "valignb"}
 
 
@@ -130,10 +131,10 @@ class HvxBuilder(NarrowBuilder):
 
         def visit(node: Expr) -> Any:
             if node.op == "const":
-                return tirx.const(node.leaf % 2**32, "uint32")
-            if node.op in ("+", "-", "*") and node not in self._known:
-                return self.held(NODES[node.op](*map(visit, node.args)))
-            return cast("uint32", self.tir(node))
+                return _int32(node.leaf)
+            if node.op in _WRAPPING and node not in self._known:
+                return self.held(self.call(_WRAPPING[node.op], *map(visit, node.args)))
+            return cast("int32", self.tir(node))
 
         return visit(ex.as_expr(value))
 
@@ -172,9 +173,7 @@ class HvxBuilder(NarrowBuilder):
                 at = Pointer(at.base, at.offset + offset.leaf)
             else:
                 step = self._word(offset)
-                step = (
-                    self.held(self.call("hvx_hidden", step, returns="uint32")) if hidden else step
-                )
+                step = self.held(self.call("hvx_hidden", step)) if hidden else step
                 at = Pointer(self._plus(at.base, step), at.offset)
         return at
 
@@ -236,7 +235,7 @@ class HvxBuilder(NarrowBuilder):
     ) -> None:
         """The first bytes of a vector, by predicated stores."""
         if misalignment is None or not isinstance(size, int):
-            self.run("hvx_store_part", self._address(at), value, cast("int32", self._word(size)))
+            self.run("hvx_store_part", self._address(at), value, self._word(size))
             return
         if misalignment:
             value = self.permute("vror", [value], _BYTES - misalignment)

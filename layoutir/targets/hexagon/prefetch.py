@@ -61,9 +61,9 @@ def choose_prefetch(mover: Mover) -> Prefetch | None:
     late = ex.variables(*tile.detours)
     for level in reversed(range(len(box.axes))):
         axis, count, block = box.axes[level], mover.counts[level], _block(mover, level)
-        if block and typical(count) > 1 and (axis.src != 0 or axis.var in late):
+        if block and typical(count) > 2 and (axis.src != 0 or axis.var in late):
             first, *sides = block
-            size = math.prod(map(typical, sides[:2]))
+            size = math.prod(max(typical(n), 1) for n in sides[:2])
             if size > _MOST_BYTES or any(isinstance(n, int) and n >= FIELD for n in sides):
                 break
             turns = min(-(-_BYTES_AHEAD // size), _MOST_TURNS_AHEAD, max(typical(count) // 4, 1))

@@ -32,6 +32,22 @@ def _scores(places: np.ndarray, goals: np.ndarray, lanes: int) -> np.ndarray:
     return np.where(wrong == 0, _IN_PLACE, np.where(is_turned, _ONLY_TURNED, right_bits)) * 1.0
 
 
+def _without_collisions(values: Sequence[int], holders: dict[int, Place]) -> list[tuple[int, int]]:
+    """Pairs of values whose needed lanes differ. The farthest apart tend to share one mask."""
+    used = dict.fromkeys(values, 0)
+    for value, lane in holders.values():
+        if value in used:
+            used[value] |= 1 << lane
+    pairs, left = [], list(values)
+    while left:
+        a, middle = left.pop(0), len(left) // 2
+        b = next((b for b in left[middle:] + left[:middle] if not used[a] & used[b]), None)
+        if b is not None:
+            left.remove(b)
+            pairs.append((a, b))
+    return pairs
+
+
 class _HvxRouter(Router):
     def __init__(self, network: Network, blends_first: bool) -> None:
         super().__init__(network, network.width)
@@ -63,6 +79,16 @@ class _HvxRouter(Router):
                     return self._add(permutes.blend(*operands, from_second, self._unit))
         self._masks.append(min(of_b, of_a, key=len))
         return self._blended(a, b, of_a, of_b)
+
+    def merge_pairs(
+        self, values: Sequence[int], holders: dict[int, Place], goals: dict[int, int], lanes: int
+    ) -> None:
+        if self._blends_first:
+            pairs = _without_collisions(values, holders)
+            # While several outputs are left, a merge that moves lanes may spoil later blends.
+            if pairs or len(goals) > self.lanes:
+                values = [pair[side] for side in (0, 1) for pair in pairs]
+        super().merge_pairs(values, holders, goals, lanes)
 
     def merge(self, places: Sequence[Place], goals: Sequence[int]) -> tuple[int, Sequence[int]]:
         values, lanes = np.array(places).T

@@ -178,7 +178,7 @@ def _by_rows(box: Box, itemsize: int) -> Mover | None:
     )
     mover = Mover(box, itemsize, rows=(read, written))
     tile = _tile(tiles.stand_in(mover.box_of_rows, itemsize, tiles.LONG), sizes, frozenset(), most)
-    return tile and replace(mover, tile=tile)
+    return None if tile is None else replace(mover, tile=tile)
 
 
 def _movers(box: Box, itemsize: int, is_main: bool) -> tuple[Mover, ...]:

@@ -13,7 +13,6 @@ from layoutir.targets.hexagon.movers import Mover, Span
 from layoutir.targets.hexagon.permutes import VECTOR, Instruction
 from layoutir.tir.hvx_builder import HvxBuilder, Pointer
 
-
 _REGISTERS, _ROUNDS_IN_REGISTERS = 32, 4
 
 
