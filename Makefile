@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo -n)
 
-.PHONY: setup emulators demo test lint bench bench-cuda bench-hexagon bench-indexing bench-primitives bench-proofs
+.PHONY: setup emulators demo test lint bench bench-cuda bench-hexagon bench-indexing bench-primitives bench-proofs bench-relax
 
 setup: $(READY)
 
@@ -42,6 +42,10 @@ bench-hexagon: $(READY) emulators
 
 bench-indexing: $(READY)
 	$(BIN)/python -m benchmarks.indexing
+
+bench-relax: $(READY)
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m benchmarks.relax_pass
 
 bench-proofs: $(READY)
 	$(BIN)/python -m benchmarks.proofs

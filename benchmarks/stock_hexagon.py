@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from functools import cache
+from typing import Any
 
 import numpy as np
 import tvm
@@ -92,7 +93,12 @@ def _scheduled(chain: lir.Chain, schedule: str) -> tvm.IRModule:
 
 
 def packets(chain: lir.Chain, x: np.ndarray, expected: np.ndarray, schedule: str) -> int:
-    code = object_of(tirx.build(_scheduled(chain, schedule), hexagon_target("v66", stock=True)))
+    return packets_of(_scheduled(chain, schedule), x, expected)
+
+
+def packets_of(function: Any, x: np.ndarray, expected: np.ndarray) -> int:
+    """For a function `main(x, y)`, whose result is checked."""
+    code = object_of(tirx.build(function, hexagon_target("v66", stock=True)))
     arrays = [x, np.zeros_like(expected)]
     header = np.zeros(3 * _TENSOR_BYTES, np.uint8)
 
@@ -109,5 +115,5 @@ def packets(chain: lir.Chain, x: np.ndarray, expected: np.ndarray, schedule: str
     buffers = [Buffer(header), *(Buffer(a.reshape(-1).view(np.uint8)) for a in arrays)]
     outcome = Emulator([code, _library()], "__tvm_ffi_main", 4).run(buffers, arguments)
     if outcome.status or outcome.data.tobytes() != expected.tobytes():
-        raise SystemExit(f"TVM's {schedule} schedule gave a wrong result")
+        raise SystemExit("the function gave a wrong result")
     return outcome.packets

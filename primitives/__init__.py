@@ -1,6 +1,7 @@
-"""Scheduling primitives for padded layouts. Each is applied only on a proof."""
+"""Scheduling primitives for padded layouts, and a Relax pass. Each is applied only on a proof."""
 
 from layoutir.errors import RefusedError
+from layoutir.primitives.relax_pass.module_pass import SimplifyLayouts
 from layoutir.primitives.scheduling import (
     cancel_layout_stages,
     choose_pad_value,
@@ -19,6 +20,7 @@ from layoutir.primitives.steps import replay
 
 __all__ = [
     "RefusedError",
+    "SimplifyLayouts",
     "Stages",
     "cancel_layout_stages",
     "choose_pad_value",

@@ -62,6 +62,8 @@ def test_named_layouts(number, name):
         (lir.Chain((45, 3), "uint8").transpose(), [(45, 3)]),
         (lir.Chain((9, 100), "float16").flip(1).pad([(0, 0), (9, 70)], mode="edge"), [(9, 100)]),
         (lir.Chain((61, 64), "float16").transpose(), [(61, 64)]),
+        # More masks than there are predicate registers.
+        (lir.Chain((128, 32), "int64").pad([(0, 1), (0, 3)]), [(128, 32)]),
         # Offsets with negative terms.
         (lir.Chain((64, 2, 16), "uint8").pad([(2, 1), (2, 0), (1, 1)]), [(64, 2, 16)]),
         (lir.Chain(("n",), "int64").flip(0).roll(4, 0), [(3,), (262,)]),

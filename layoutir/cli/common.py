@@ -44,6 +44,18 @@ def add_kernel_arguments(parser: argparse.ArgumentParser, size_help: str) -> Non
     parser.add_argument("--verify", action="store_true", help="prove the kernel's Plan first")
 
 
+def add_progress_argument(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        help="show a progress bar; by default, on a terminal",
+    )
+
+
+def shows_progress(arguments: argparse.Namespace) -> bool:
+    return sys.stderr.isatty() if arguments.progress is None else bool(arguments.progress)
+
+
 def sizes_from(settings: list[str]) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for setting in settings:

@@ -11,7 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from layoutir.cli import npy
-from layoutir.cli.common import SUCCESS, add_kernel_arguments, load_named, sizes_from
+from layoutir.cli.common import (
+    SUCCESS,
+    add_kernel_arguments,
+    add_progress_argument,
+    load_named,
+    shows_progress,
+    sizes_from,
+)
 from layoutir.errors import LayoutError
 from layoutir.files import replacing
 from layoutir.targets.cpu.kernel import CpuKernel
@@ -26,11 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "indices", metavar="INDEX.npy", type=Path, nargs="*", help="the chain's index arrays"
     )
     parser.add_argument("-o", "--output", metavar="OUT.npy", type=Path, required=True)
-    parser.add_argument(
-        "--progress",
-        action=argparse.BooleanOptionalAction,
-        help="show a progress bar; by default, on a terminal",
-    )
+    add_progress_argument(parser)
 
 
 def _fill(
@@ -38,11 +41,11 @@ def _fill(
     x: np.ndarray,
     y: np.ndarray,
     indices: list[np.ndarray],
-    progress: bool | None,
+    progress: bool,
 ) -> None:
     from tqdm import tqdm
 
-    steps, hidden = max(y.nbytes // _STEP_BYTES, 1), None if progress is None else not progress
+    steps, hidden = max(y.nbytes // _STEP_BYTES, 1), not progress
     with tqdm(total=y.nbytes, unit="B", unit_scale=True, disable=hidden) as bar:
         for done, _ in enumerate(kernel.in_parts(x, y, steps, indices=indices), 1):
             bar.update(y.nbytes * done // steps - bar.n)
@@ -64,6 +67,6 @@ def execute(arguments: argparse.Namespace) -> int:
             folder = scratch.enter_context(tempfile.TemporaryDirectory(dir=draft.parent))
             stored, x = x, npy.create(Path(folder, "native.npy"), x.shape, chain.dtype)
             np.copyto(x, stored)
-        _fill(kernel, x, y, indices, arguments.progress)
+        _fill(kernel, x, y, indices, shows_progress(arguments))
     print(f"{output}: {chain.dtype} {x.shape} -> {y.shape}")
     return SUCCESS

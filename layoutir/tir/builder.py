@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import tvm
@@ -17,6 +17,7 @@ from layoutir.tir.expressions import int64, looked_up, new_variable, node_to_tvm
 POINTER = tvm.ir.PointerType(tvm.ir.PrimType("uint8"), "global")
 # Kernels address memory in bytes from a raw pointer, so their buffers have no real extent.
 _UNBOUNDED = 2**62
+THREAD_INDEX = 1
 
 
 def _vector_type(unit: int, lanes: int) -> str:
@@ -25,6 +26,8 @@ def _vector_type(unit: int, lanes: int) -> str:
 
 class FunctionBuilder:
     """Builds one function. Memory is a buffer of bytes, so no alignment is ever assumed."""
+
+    slot_scope = "local"
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -46,7 +49,9 @@ class FunctionBuilder:
 
     def _slot(self, dtype: str, count: int = 1) -> Any:
         self._count += 1
-        slot = tirx.decl_buffer((count,), dtype, f"v{self._count}", scope="local", layout=None)
+        slot = tirx.decl_buffer(
+            (count,), dtype, f"v{self._count}", scope=self.slot_scope, layout=None
+        )
         self._emit(tirx.AllocBuffer(slot))
         return slot
 
@@ -243,6 +248,12 @@ class FunctionBuilder:
     def leave(self) -> None:
         self._emit(tirx.Return(tirx.IntImm("int32", 0)))
 
+    def narrowed(self, value: IntLike) -> Any:
+        return tirx.Cast("int32", self.tir(value))
+
+    def is_zero(self, status: Any) -> Any:
+        return tirx.EQ(self.held(status), tirx.IntImm("int32", 0))
+
     def negation(self, condition: Any) -> Any:
         return tirx.Not(self.tir(condition))
 
@@ -267,7 +278,7 @@ class FunctionBuilder:
         )
 
     @contextmanager
-    def loop(self, name: str, count: IntLike) -> Iterator[Expr]:
+    def loop(self, name: str, count: IntLike, is_parallel: bool = False) -> Iterator[Expr]:
         if count in (1, ex.as_expr(1)):
             yield ex.as_expr(0)
             return
@@ -275,7 +286,8 @@ class FunctionBuilder:
         self._open()
         yield self._integer(variable)
         body = self._block()
-        self._emit(tirx.For(variable, int64(0), extent, tirx.ForKind.SERIAL, body))
+        kind = tirx.ForKind.PARALLEL if is_parallel else tirx.ForKind.SERIAL
+        self._emit(tirx.For(variable, int64(0), extent, kind, body))
 
     @contextmanager
     def when(self, condition: Any) -> Iterator[None]:
@@ -293,6 +305,29 @@ class FunctionBuilder:
         yield
         body = self._block()
         self._emit(tirx.IfThenElse(branch.condition, branch.then_case, body))
+
+    def first_of(self, cases: Sequence[tuple[Expr, Callable[[], None]]]) -> None:
+        """Write each case under its condition, for when no earlier one holds."""
+        with ExitStack() as others:
+            for condition, write in cases:
+                if condition == ex.TRUE:
+                    write()
+                    return
+                with self.when(condition):
+                    write()
+                others.enter_context(self.otherwise())
+
+    def launch(
+        self, source: str, function: str, args: Sequence[Any], blocks: IntLike, threads: int
+    ) -> None:
+        """Have each thread of a GPU call a function that `source` defines."""
+        extents = {"threadIdx.x": threads, "blockIdx.x": self._named(self.narrowed(blocks))}
+        body = tirx.Evaluate(self.call(function, *args))
+        body = tirx.AttrStmt(0, "pragma_import_c", tvm.ir.StringImm(source), body)
+        for tag, extent in extents.items():
+            index = tirx.IterVar(None, tirx.Var(tag.replace(".", "_"), "int32"), THREAD_INDEX, tag)
+            body = tirx.AttrStmt(index, "thread_extent", extent, body)
+        self._emit(body)
 
     def _bytes_at(self, offset: IntLike, count: int) -> Any:
         start = self.tir(offset)

@@ -11,11 +11,11 @@ from tvm import tirx
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
+from layoutir.tir.builder import THREAD_INDEX
 from layoutir.tir.narrow_builder import NarrowBuilder, cast
 
 _BY_SIZE = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint32x2", 16: "uint32x4"}
 _WORD = 4
-_THREAD_INDEX = 1
 _DEVICE_KERNEL = 2
 
 
@@ -121,7 +121,7 @@ class GpuBuilder(NarrowBuilder):
             list(zip(self._launch, self._indices, extents, strict=True))
         ):
             body = tirx.AttrStmt(
-                tirx.IterVar(None, variable, _THREAD_INDEX, tag), "thread_extent", extent, body
+                tirx.IterVar(None, variable, THREAD_INDEX, tag), "thread_extent", extent, body
             )
         attributes: Mapping[str, Any] = {
             "global_symbol": self.name,

@@ -29,14 +29,15 @@ define %v @hvx_load_around(ptr %at) {
   ret %v %x
 }
 
-; The bytes of %x where %mask is set, into the aligned vector that holds %at.
-define i32 @hvx_store_masked(ptr %at, %v %x, %v %mask) {
-  %p = call %q @hvx.vandvrt(%v %mask, i32 16843009)
+; The bytes of %x where %mask is set, into an aligned vector. No byte of %tag is 0.
+define i32 @hvx_store_masked(ptr %at, %v %x, %v %mask, i32 %tag) {
+  %p = call %q @hvx.vandvrt(%v %mask, i32 %tag)
   call void @hvx.vS32b.qpred.ai(%q %p, ptr %at, %v %x)
   ret i32 0
 }
 
-; The first %size bytes of %x, from 1 to 128, at any address.
+; The first %size bytes of %x, from 1 to 128, at any address. It takes two predicate registers.
+; If they lie in one vector, the second store is empty and stays on that vector.
 define i32 @hvx_store_part(ptr %at, %v %x, i32 %size) {
   %start = ptrtoint ptr %at to i32
   %turned = call %v @hvx.vlalignb(%v %x, %v %x, i32 %start)
@@ -45,21 +46,19 @@ define i32 @hvx_store_part(ptr %at, %v %x, i32 %size) {
   %reach = add i32 %offset, %size
   %crosses = icmp ugt i32 %reach, 128
   %first_stop = select i1 %crosses, i32 0, i32 %stop
-  %before = call %q @hvx.pred.scalar2(i32 %start)
-  %upto = call %q @hvx.pred.scalar2v2(i32 %first_stop)
-  %first = call %q @hvx.pred.and.n(%q %upto, %q %before)
-  call void @hvx.vS32b.qpred.ai(%q %first, ptr %at, %v %turned)
-  ; If nothing is left, this store is empty and stays on the first vector.
   %second_stop = select i1 %crosses, i32 %stop, i32 0
-  %second = call %q @hvx.pred.scalar2(i32 %second_stop)
-  %span = add i32 %size, -1
-  %last = getelementptr i8, ptr %at, i32 %span
-  call void @hvx.vS32b.qpred.ai(%q %second, ptr %last, %v %turned)
+  %last = add i32 %stop, -1
+  call void asm sideeffect "{ q2 = vsetq($0) }
+    { q3 = vsetq2($1) }
+    { q3 = and(q3, !q2); q2 = vsetq($2) }
+    { if (q3) vmem($0+#0) = $4 }
+    { if (q2) vmem($3+#0) = $4 }", "r,r,r,r,v,~{q2},~{q3},~{memory}"
+    (ptr %at, i32 %first_stop, i32 %second_stop, i32 %last, %v %turned)
   ret i32 0
 }
 
-define %v @hvx_vmux(%v %a, %v %b, %v %from_b) {
-  %p = call %q @hvx.vandvrt(%v %from_b, i32 16843009)
+define %v @hvx_vmux(%v %a, %v %b, %v %from_b, i32 %tag) {
+  %p = call %q @hvx.vandvrt(%v %from_b, i32 %tag)
   %x = call %v @hvx.vmux(%q %p, %v %b, %v %a)
   ret %v %x
 }

@@ -77,6 +77,7 @@ class HvxBuilder(NarrowBuilder):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._definitions: list[str] = []
+        self._tiles, self._masks, self._predicates = 0, set[bytes](), 0
 
     def _named(self, value: Any, stem: str = "t") -> Any:
         return self.held(value)
@@ -107,7 +108,7 @@ class HvxBuilder(NarrowBuilder):
             self.check(condition, "ValueError", "")
 
     def require_success(self, function: str, *args: Any) -> None:
-        self.require(tirx.EQ(self.held(self.call(function, *args)), _int32(0)))
+        self.require(self.is_zero(self.call(function, *args)))
 
     def _truncated(self, op: str, x: Any, y: Any) -> Any:
         dtype = str(x.ty.dtype)
@@ -202,11 +203,35 @@ class HvxBuilder(NarrowBuilder):
             return self._intrinsic("lvsplatw", words[0])
         return self.held(tirx.Shuffle(words, list(range(len(words)))))
 
+    def begin_tile(self, stores_parts: bool) -> None:
+        """LLVM may end the process if it spills a predicate, so a tile gets at most four."""
+        self._tiles, self._masks, self._predicates = (
+            self._tiles + 1,
+            set(),
+            2 if stores_parts else 4,
+        )
+
+    def _has_predicates(self, masks: Sequence[bytes]) -> bool:
+        if fits := len(self._masks.union(masks)) <= self._predicates:
+            self._masks.update(masks)
+        return fits
+
+    @property
+    def _tag(self) -> Any:
+        """It differs from tile to tile, so that no predicate stays live between them."""
+        digits = (self._tiles // 255**k % 255 + 1 for k in range(4))
+        return _int32(int.from_bytes(bytes(digits), "little"))
+
     def permute(self, op: str, operands: Sequence[Any], control: int | bytes) -> Any:
         """Operands come low first. `vshuff` and `vdeal` give a pair."""
         last = self.constant(control) if isinstance(control, bytes) else _int32(control)
-        if op in ("vmux", "vlut"):
-            return self._vector(f"hvx_{op}", *operands, last)
+        if op == "vlut":
+            return self._vector("hvx_vlut", *operands, last)
+        if op == "vmux" and isinstance(control, bytes):
+            if self._has_predicates([control]):
+                return self._vector("hvx_vmux", *operands, last, self._tag)
+            changes = self._intrinsic("vand", self._intrinsic("vxor", *operands), last)
+            return self._intrinsic("vxor", operands[0], changes)
         returns = _PAIR if op in ("vshuff", "vdeal") else _VECTOR
         return self._intrinsic(_INTRINSICS.get(op, op), *operands[::-1], last, returns=returns)
 
@@ -234,15 +259,17 @@ class HvxBuilder(NarrowBuilder):
         self, at: Pointer, value: Any, size: IntLike, misalignment: int | None = None
     ) -> None:
         """The first bytes of a vector, by predicated stores."""
-        if misalignment is None or not isinstance(size, int):
-            self.run("hvx_store_part", self._address(at), value, self._word(size))
-            return
-        if misalignment:
-            value = self.permute("vror", [value], _BYTES - misalignment)
-        masks = (bytes(misalignment) + b"\xff" * size).ljust(2 * _BYTES, b"\0")
-        for start in range(0, misalignment + size, _BYTES):
-            line = self._address(self.moved(at, start - misalignment))
-            self.run("hvx_store_masked", line, value, self.constant(masks[start : start + _BYTES]))
+        if misalignment is not None and isinstance(size, int):
+            bits = (bytes(misalignment) + b"\xff" * size).ljust(2 * _BYTES, b"\0")
+            masks = {k: bits[k : k + _BYTES] for k in range(0, misalignment + size, _BYTES)}
+            if self._has_predicates(list(masks.values())):
+                if misalignment:
+                    value = self.permute("vror", [value], _BYTES - misalignment)
+                for start, mask in masks.items():
+                    line = self._address(self.moved(at, start - misalignment))
+                    self.run("hvx_store_masked", line, value, self.constant(mask), self._tag)
+                return
+        self.run("hvx_store_part", self._address(at), value, self._word(size))
 
     def _pieces(self, size: int) -> list[tuple[int, int]]:
         return [(start, min(size, 8)) for start in range(0, size, 8)]

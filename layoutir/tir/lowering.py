@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ import tvm_ffi
 from tvm import te, tirx
 
 from layoutir.arith import expr as ex
+from layoutir.arith.expr import Expr
 from layoutir.errors import LayoutError
 from layoutir.ir.access import axes
 from layoutir.ir.chain import Chain
@@ -44,13 +46,7 @@ def lower_chain(chain: Chain) -> Any:
 
     arrays = [te.placeholder(all_to_tvm(g.shape, sizes), "int64", g.name) for g in chain.indices]
     tables = {ex.table_var(array.op.name): partial(_cell_of, array) for array in arrays}
-    for table in (node.leaf for node in ex.lookups(*roots) if node.leaf.values is not None):
-        if table.values.size > _MOST_CONSTANTS:
-            raise LayoutError(
-                f"TIR has no constant arrays, so lower writes out at most {_MOST_CONSTANTS} "
-                "indices; use a placeholder, layoutir.Indices"
-            )
-        tables[ex.table_var(table.name)] = partial(_choice, table.values.tolist(), 0)
+    tables |= constant_tables(roots)
     # TVM would simplify the name of an undefined value away, so that is put in afterwards.
     stand_in = tirx.call_pure_extern(chain.dtype, UNDEFINED_ZERO)
 
@@ -59,7 +55,7 @@ def lower_chain(chain: Chain) -> Any:
 
     def cell(*index: Any) -> Any:
         write = Writer({**sizes, **tables}, "int64").knowing(axes(len(index)), index)
-        return moved_value(access, lambda place: source[tuple(place)], chain.dtype, write, stand_in)
+        return moved_value(access, [lambda at: source[tuple(at)]], chain.dtype, write, stand_in)
 
     target = te.compute(all_to_tvm(chain.output_shape, sizes), cell, name="relayout")
     extents = (
@@ -72,6 +68,17 @@ def lower_chain(chain: Chain) -> Any:
     function = tvm_ffi.structural_map(function, (tvm.ir.Call, named))
     function, needed = shielded(function), chain.requirement
     return function if needed == ex.TRUE else function.with_attr(REQUIRES, str(needed))
+
+
+def constant_tables(roots: Sequence[Expr]) -> dict[Expr, Any]:
+    """Each constant index array of these formulas, as a function that selects among its values."""
+    tables = [node.leaf for node in ex.lookups(*roots) if node.leaf.values is not None]
+    if any(table.values.size > _MOST_CONSTANTS for table in tables):
+        raise LayoutError(
+            f"TIR has no constant arrays, so lower writes out at most {_MOST_CONSTANTS} "
+            "indices; use a placeholder, layoutir.Indices"
+        )
+    return {ex.table_var(t.name): partial(_choice, t.values.tolist(), 0) for t in tables}
 
 
 def _cell_of(array: Any, position: Any) -> Any:

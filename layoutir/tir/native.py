@@ -27,12 +27,21 @@ def host_cpu() -> tuple[str, str, dict[str, bool]]:
     return str(triple), str(name), {str(key): bool(on) for key, on in features.items()}
 
 
-def llvm_target(cpu: str, features: Collection[str] = (), triple: str | None = None) -> Any:
+def llvm_target(
+    cpu: str, features: Collection[str] = (), triple: str | None = None, level: int = 1
+) -> Any:
     # The loops are already as they should be, and higher levels only take twice as long.
-    description: dict[str, Any] = {"kind": "llvm", "mcpu": cpu, "opt-level": 1}
+    description: dict[str, Any] = {"kind": "llvm", "mcpu": cpu, "opt-level": level}
     description |= {"mattr": list(features)} if features else {}
     description |= {"mtriple": triple} if triple else {}
     return tvm.target.Target(description)
+
+
+def vector_features(target: Any) -> tuple[str, ...]:
+    """Those of a target's features that decide how wide its vectors are."""
+    has = tvm.get_global_func("target.target_has_feature")
+    is_x86 = str(target.attrs.get("mtriple") or host_cpu()[0]).startswith("x86")
+    return tuple(f"+{name}" for name in ("avx2", "avx512bw") if is_x86 and has(name, target))
 
 
 def module_of(functions: Iterable[Any]) -> Any:

@@ -149,13 +149,17 @@ def assuming_nest(
 
 
 def moved_value(
-    access: Access, load: Callable[[Any], Any], dtype: str, write: Writer, undefined: Any = None
+    access: Access,
+    loads: Sequence[Callable[[Any], Any]],
+    dtype: str,
+    write: Writer,
+    undefined: Any = None,
 ) -> Any:
     """What an Access gives at the cell `axes`, as a TIR expression."""
     value = None
     for case in reversed(access.cases):
         if isinstance(case.result, Read):
-            result = load(write.each(case.result.index))
+            result = loads[case.result.source](write.each(case.result.index))
         elif case.result is undef and undefined is not None:
             result = undefined
         else:
@@ -168,7 +172,7 @@ def moving_nest(name: str, write: Writer, access: Access, source: Any, target: A
     cells = Domain(axes(len(access.output_shape)), access.output_shape)
 
     def body(inside: Writer) -> Any:
-        value = moved_value(access, partial(tirx.BufferLoad, source), str(source.dtype), inside)
+        value = moved_value(access, [partial(tirx.BufferLoad, source)], str(source.dtype), inside)
         return tirx.BufferStore(target, value, inside.each(cells.axes))
 
     return nest(name, write, cells, body)

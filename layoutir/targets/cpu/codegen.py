@@ -36,6 +36,8 @@ class Program:
     writer: Callable[..., RouteWriter] = RouteWriter
     llvm: str = ""
     """Functions that the code calls, besides those of the runtime."""
+    is_serial: bool = False
+    """Whether it starts no threads, as inside a program that has its own."""
 
     @property
     def schedules(self) -> list[Schedule]:
@@ -90,7 +92,8 @@ def _entry(program: Program) -> Any:
             f.leave()
     _check_indices(f, program.tables, tables, failed)
     threads = f.variable()
-    f.set_word(threads, 0, ex.minimum(schedule.useful_threads, runtime.MAX_THREADS))
+    most = 1 if program.is_serial else runtime.MAX_THREADS
+    f.set_word(threads, 0, ex.minimum(schedule.useful_threads, most))
     with f.when(ex.ge(f.word(threads, 0), 2)):
         useful, asked = f.word(threads, 0), f.word(order, abi.THREADS)
         with f.when(ex.ge(asked, 1)):
@@ -102,7 +105,10 @@ def _entry(program: Program) -> Any:
     batch = f.quotient(stop - first, _BATCHES_PER_THREAD * count) + 1
     job = f.local_words([src, dst, address, batch, stop, first])
     pool = abi.POOL * ex.minimum(count - 1, 1) if abi.POOL in program.extras else 0
-    with f.when(ex.compare("<", f.ask("run_job", job, count, pool), stop)):
+    if program.is_serial:
+        f.run(runtime.WORKER, job)
+    taken = f.ask("take_tasks", job, 0) if program.is_serial else f.ask("run_job", job, count, pool)
+    with f.when(ex.compare("<", taken, stop)):
         f.set_word(failed, 0, abi.NO_MEMORY)
     f.leave()
     return f.finish(llvm=runtime.llvm_helpers(program.machine) + program.llvm)

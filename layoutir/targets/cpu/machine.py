@@ -35,10 +35,10 @@ class Machine:
     def vectors(self, count: int) -> Vectors:
         return Vectors(self.vector_bytes, count, in_halves=self.vector_bytes == 32)
 
-    def target(self) -> Any:
+    def target(self, level: int = 1) -> Any:
         from layoutir.tir import native
 
-        return native.llvm_target(self.cpu, self.features, self.triple)
+        return native.llvm_target(self.cpu, self.features, self.triple, level)
 
 
 def _last_level_cache_bytes() -> int:

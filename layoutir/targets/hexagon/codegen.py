@@ -72,7 +72,7 @@ def _sliced(arrangement: Arrangement, schedule: Sequence[Sequence[Mover]], name:
         box = movers[0].box
         with f.when(ex.all_of([box.when, *(ex.ge(axis.extent, 1) for axis in box.axes)])):
             f.remember(*box.formulas)
-            _first_of(f, list(_versions(writer, movers, rests)))
+            f.first_of(list(_versions(writer, movers, rests)))
     return f.function()
 
 
@@ -88,17 +88,6 @@ def _versions(
         yield when, partial(writer.move, best, set(sides))
     for mover in movers:
         yield mover.when, partial(writer.move, mover, set())
-
-
-def _first_of(f: HvxBuilder, cases: Sequence[tuple[Expr, Callable[[], None]]]) -> None:
-    with ExitStack() as others:
-        for condition, write in cases:
-            if condition == TRUE:
-                write()
-                return
-            with f.when(condition):
-                write()
-            others.enter_context(f.otherwise())
 
 
 class _Writer:
@@ -145,11 +134,11 @@ class _Writer:
                 def copy() -> None:
                     f.copy_cell(dst, f.moved(self._src, box.source), mover.itemsize)
 
-                _first_of(f, [*cases, (TRUE, copy)])
+                f.first_of([*cases, (TRUE, copy)])
                 return
             terms = (*(axis.src * axis.var for axis in box.axes), *tile.detours)
             src = f.moved(self._src, sum(terms, ex.as_expr(box.src)), hidden=True)
             corners = Corner(src, "src" in aligned), Corner(dst, "dst" in aligned)
             writer = RowWriter if mover.rows else TileWriter
             networks = (*tile.fills, (TRUE, tile.network))
-            _first_of(f, [(g, writer(f, mover, tile, n, *corners).write) for g, n in networks])
+            f.first_of([(g, writer(f, mover, tile, n, *corners).write) for g, n in networks])

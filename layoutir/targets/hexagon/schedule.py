@@ -30,7 +30,7 @@ _UNROLLED_BYTES = (8 * VECTOR, 16 * VECTOR, 32 * VECTOR)
 # For small sizes: the most cells along a symbolic axis, and the bytes of a run that is read.
 _SHORT_AXES = ((32, VECTOR), (1, VECTOR), (1, VECTOR // 8))
 # In packets.
-_LOOP, _FORMULA, _CELL, _SHORT_LOAD, _SHORT_STORE = 9, 6, 2.5, 1, 4
+_LOOP, _FORMULA, _CELL, _SHORT_LOAD, _SHORT_STORE = 9, 6, 2.5, 1, 8
 _HOISTED_CONTROLS, _MASK_REGISTERS = 8, 4
 _SLOTS_FILLED = 3
 _WORTH_ITS_CODE = 0.75
@@ -49,10 +49,13 @@ def _network_packets(network: Network, loads_aligned: bool, stores_aligned: bool
         1 if stores_aligned else _SHORT_STORE if store.lanes else 2 for store in network.stores
     )
     masks = Counter(step.control for step in steps if step.op == "vmux")
-    controls += sum(uses for _, uses in masks.most_common()[_MASK_REGISTERS:])
+    by_logic = sum(uses for _, uses in masks.most_common()[_MASK_REGISTERS:])
     reads = len(loads) + _SHORT_LOAD * short + max(controls - _HOISTED_CONTROLS, 0)
     units = permutations + unaligned + stores - len(network.stores), reads, stores
-    return max(*units, (len(distinct) + reads + stores) / _SLOTS_FILLED) + permutations / 16
+    return (
+        max(*units, (len(distinct) + 2 * by_logic + reads + stores) / _SLOTS_FILLED)
+        + permutations / 16
+    )
 
 
 def _packets(mover: Mover) -> float:

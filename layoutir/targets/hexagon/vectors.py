@@ -58,6 +58,7 @@ class TileWriter:
             self._reach[far] = min(low, near), max(high, near + size)
 
     def write(self) -> None:
+        self._f.begin_tile(bool(self._mover.rows) or any(s.lanes for s in self._network.stores))
         for number in _first_rounds(self._network):
             self._value(number)
         for store in self._network.stores:

@@ -1,0 +1,110 @@
+"""Real models through TVM's fused pipeline, with and without `SimplifyLayouts` before it."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import statistics
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "0")
+
+import tvm
+from tvm import relax, tirx
+from tvm_ffi import structural_walk
+
+from benchmarks import models
+from layoutir.primitives import SimplifyLayouts
+from layoutir.targets.cpu.machine import host
+
+
+def _only_moves(function: Any) -> bool:
+    def is_moved(value: Any) -> bool:
+        if isinstance(value, tvm.ir.Call) and value.op.name.endswith("if_then_else"):
+            return all(map(is_moved, value.args[1:]))
+        return isinstance(value, tvm.ir.TensorLoad | tirx.FloatImm | tirx.IntImm)
+
+    values: list[Any] = []
+    structural_walk(function.body, (tirx.BufferStore, lambda store: values.append(store.value)))
+    return "layoutir.moves" in function.attrs or all(map(is_moved, values))
+
+
+class Compiled:
+    def __init__(self, module: Any, inputs: Sequence[np.ndarray]) -> None:
+        target = tvm.target.Target({"kind": "llvm", "mcpu": host().cpu})
+        with target:
+            fused = relax.get_pipeline("zero")(module)
+        functions = ((name.name_hint, f) for name, f in fused.functions_items())
+        self._movers = {n for n, f in functions if isinstance(f, tirx.PrimFunc) and _only_moves(f)}
+        program = tvm.compile(fused, target)
+        self._plain, self._watched = (relax.VirtualMachine(program, tvm.cpu()) for _ in range(2))
+        self._inputs = [tvm.runtime.tensor(x) for x in inputs]
+        self._watched.set_instrument(self._watch)
+        self.output = self._plain["main"](*self._inputs).numpy()
+
+    def _watch(self, _: Any, name: str, is_before: bool, __: Any, *args: Any) -> None:
+        if is_before:
+            self._start = time.perf_counter()
+        elif name in self._movers:
+            self._seconds += time.perf_counter() - self._start
+            self._calls += 1
+            self._bytes += 2 * args[-1].numpy().nbytes
+
+    def figures(self) -> tuple[float, float, float, float]:
+        """Calls of movement kernels, their MB and their ms, and the ms of a whole run."""
+        self._calls, self._bytes, self._seconds = 0, 0, 0.0
+        self._watched["main"](*self._inputs)
+        start = time.perf_counter()
+        self._plain["main"](*self._inputs)
+        total = time.perf_counter() - start
+        return self._calls, self._bytes / 1e6, self._seconds * 1e3, total * 1e3
+
+
+def _timed_pass(module: Any) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return SimplifyLayouts()(module), time.perf_counter() - start
+
+
+def compare(name: str, runs: int) -> None:
+    module, inputs = models.MODELS[name]()
+    simpler, seconds = _timed_pass(module)
+    both = Compiled(module, inputs), Compiled(simpler, inputs)
+    rounds = np.array([[each.figures() for each in both] for _ in range(runs)])
+    before, after = np.median(rounds, axis=0)
+    gains = [statistics.median(rounds[:, 0, k] / rounds[:, 1, k]) for k in (2, 3)]
+    error = float(np.abs(both[0].output - both[1].output).max())
+    pairs = "".join(f"{a:8.4g} ->{b:6.4g}" for a, b in zip(before, after, strict=True))
+    print(f"{name:18}{pairs}{gains[0]:9.1f}{gains[1]:7.2f}{seconds:8.1f}{error:10.2g}", flush=True)
+    if not np.allclose(both[0].output, both[1].output, 1e-4, 1e-5):
+        raise SystemExit(f"{name}: the outputs differ")
+
+
+def growth() -> None:
+    """A narrow Swin, whose depth is all that changes. The first run pays for the proofs."""
+    for depth in (12, 12, 120):
+        module = models.swin(56, embed_dim=24, depths=[depth], num_heads=[3])[0]
+        ops = sum(len(block.bindings) for block in module["main"].body.blocks)
+        print(f"the pass on {ops} ops: {_timed_pass(module)[1]:.2f} s", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", metavar="REGEX", default="", help="models whose name matches")
+    parser.add_argument("--runs", type=int, default=3)
+    given = parser.parse_args()
+    heads = "".join(f"{x:>17}" for x in ("movement kernels", "MB moved", "ms in them", "ms in all"))
+    print(f"{'':18}{heads}  movement  total  pass s  max error")
+    for name in models.MODELS:
+        if re.search(given.only, name):
+            compare(name, given.runs)
+    if re.search(given.only, "growth"):
+        growth()
+
+
+if __name__ == "__main__":
+    main()

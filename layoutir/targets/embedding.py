@@ -1,0 +1,96 @@
+"""What kernels inside a user's TVM module share: their signature, and the checks of their sizes."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import Expr
+from layoutir.errors import LayoutError
+from layoutir.ir.chain import Chain
+from layoutir.tir.builder import FunctionBuilder
+from layoutir.tir.statements import with_root
+
+_OPAQUE = 8
+# TVM's passes cannot take a pointer that TIR turns into an integer.
+_ADDRESS_OF = "define i64 @address_of(ptr %p) {\n  %x = ptrtoint ptr %p to i64\n  ret i64 %x\n}\n"
+
+
+class _Builder(FunctionBuilder):
+    """TVM's passes would move a "local" slot to the heap."""
+
+    slot_scope = "global"
+
+    def held(self, value: Any) -> Any:
+        return self._named(value)
+
+
+class Embedded:
+    """A function of (each input, each size, the output), as `call_tir` passes them."""
+
+    def __init__(self, chains: Sequence[Chain]) -> None:
+        self._chains, first = chains, chains[0]
+        if first.dtype.startswith("complex") or 0 in first.output_shape:
+            raise LayoutError("TVM has no such tensor, or there is nothing to move")
+        self.builder = f = _Builder("relayout")
+        self.sizes: tuple[Expr, ...] = ex.variables(*(n for chain in chains for n in chain.sizes))
+        inputs = [
+            f.tensor_param(f"x{k}_", c.input_shape, c.dtype, False) for k, c in enumerate(chains)
+        ]
+        f.define({size: f.integer_param(f"size{k}") for k, size in enumerate(self.sizes)})
+        output = f.tensor_param("y", first.output_shape, first.dtype, False)
+        self.inputs, self.output = [data for data, _, _ in inputs], output[0]
+        declared = (*(n for chain in chains for n in chain.input_shape), *first.output_shape)
+        actual = [n for _, shape, _ in (*inputs, output) for n in shape]
+        self.has_cells = ex.all_of(ex.ge(n, 1) for n in output[1])
+        self.is_valid = ex.all_of(
+            [
+                *(ex.ge(size, 1) for size in self.sizes),
+                *(chain.requirement for chain in chains),
+                ex.all_equal(declared, actual),
+            ]
+        )
+
+    def address_of(self, pointer: Any) -> Expr:
+        return self.builder.ask("address_of", pointer)
+
+    def check_sizes(self) -> None:
+        if self.is_valid != ex.TRUE:
+            message = "a kernel of layoutir needs sizes of 1 or more that fit its tensors"
+            self.builder.check(self.is_valid, "ValueError", message)
+
+    def finish(self, target: Any, llvm: str = "") -> Any:
+        function = with_root(
+            self.builder.finish("", llvm + _ADDRESS_OF).without_attr("global_symbol")
+        )
+        about = "; ".join(", ".join(op.name for op in chain.ops) for chain in self._chains)
+        return function.with_attr(
+            {
+                "s_tir": True,
+                "op_pattern": _OPAQUE,
+                "tirx.is_scheduled": True,
+                "layoutir.moves": about,
+            }
+            | ({} if target is None else {"target": target})
+        )
+
+
+def importable(built: Any, names: Iterable[str], more: str = "") -> tuple[str, str]:
+    """A built module as LLVM IR that can stand beside others, and the suffix that `names` got."""
+    text = str(built.inspect_source("ll"))
+    # TVM's own support functions, and debug information, are most of the text.
+    text = re.sub(r"(?ms)^define weak .*?^}\n", "", text)
+    text = re.sub(r"(?m),? !(dbg|tbaa) !\d+|^ *#dbg_.*\n|^(;|![a-z]).*\n", "", text)
+    metadata = dict(re.findall(r"(?m)^!(\d+) = (.*)$", text))
+    text = re.sub(r"(?m)^!\d+ = .*\n", "", text)
+    needed = list(dict.fromkeys(re.findall(r" !(\d+)\b", text)))
+    for number in needed:
+        needed += [
+            n for n in dict.fromkeys(re.findall(r"!(\d+)", metadata[number])) if n not in needed
+        ]
+    text += "".join(f"!{number} = {metadata[number]}\n" for number in needed) + more
+    suffix = "_" + hashlib.sha256(text.encode()).hexdigest()[:12]
+    return re.sub(rf"@({'|'.join(names)})\b", rf"@\1{suffix}", text), suffix

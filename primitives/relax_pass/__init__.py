@@ -1,0 +1,1 @@
+"""`SimplifyLayouts`: read Relax into a graph, remove its data movement, and write it back."""

@@ -1,0 +1,143 @@
+"""The pass over a module: each block of each function is read, simplified and written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tvm
+from tqdm import tqdm
+from tvm import relax, tirx
+
+from layoutir.arith.search import Budget
+from layoutir.primitives.relax_pass.functions import Callee
+from layoutir.primitives.relax_pass.indices import op_name
+from layoutir.primitives.relax_pass.kernels import Kernels, target_of
+from layoutir.primitives.relax_pass.reader import BlockReader, Hoisted
+from layoutir.primitives.relax_pass.sizes import Sizes
+from layoutir.primitives.relax_pass.writer import BlockWriter
+from layoutir.simplify.graphs import Graph, Move, Node, Report, simplify_graph
+from layoutir.simplify.prover import to_budget
+
+_NOT_OURS = ("Primitive", "Composite", "Codegen")
+_HARMLESS = ("print", "assert_op")
+
+
+def _may_mutate(function: Any) -> bool:
+    """Then a copy that looks needless may be what keeps two tensors apart."""
+    found = []
+
+    def visit(node: Any) -> None:
+        if isinstance(node, relax.Call) and (name := op_name(node)) not in _HARMLESS:
+            is_impure = not function.is_pure or name == "call_pure_packed"
+            found.append(
+                "inplace" in name or (is_impure and relax.analysis.contains_impure_call(node))
+            )
+
+    relax.analysis.post_order_visit(function.body, visit)
+    return any(found)
+
+
+def _idle_stages(before: Graph, after: Graph) -> set[Any]:
+    """The calls whose hoisted stages all remain, and so met nothing to cancel with."""
+
+    def stages(graph: Graph) -> list[Any]:
+        moves = (x for x in graph.nodes if isinstance(x.op, Move) and x.kind)
+        return [x.origin.binding.var for x in moves if isinstance(x.origin, Hoisted)]
+
+    old, new = stages(before), stages(after)
+    return {var for var in old if sum(map(var.same_as, old)) == sum(map(var.same_as, new))}
+
+
+@relax.expr_functor.mutator
+class _Rewriter(relax.PyExprMutator):  # type: ignore[misc]
+    def __init__(self, module: Any, kernels: Kernels, budget: Budget, shows_progress: bool) -> None:
+        super().__init__(module)
+        self._module, self._kernels, self._budget = module, kernels, budget
+        self._shows_progress, self._callees = shows_progress, dict[Any, Callee]()
+        self._sizes, self._definitions = Sizes(), dict[Any, Any]()
+        self._needed: dict[Any, set[Any]] = {}
+        self.report = Report()
+
+    def _callee_of(self, name: Any) -> Callee | None:
+        function = self._module.functions.get(name) if isinstance(name, tvm.ir.GlobalVar) else None
+        if not isinstance(function, tirx.PrimFunc):
+            return None
+        return self._callees.setdefault(name, Callee(function))
+
+    def _progress(self, nodes: Sequence[Node]) -> Iterable[Node]:
+        return tqdm(nodes, unit=" ops", leave=False, disable=not self._shows_progress)
+
+    def visit_seq_expr_(self, sequence: Any) -> Any:
+        later = set(relax.analysis.free_vars(sequence.body))
+        for block in reversed(sequence.blocks):
+            self._needed[block] = set(later)
+            for binding in block.bindings:
+                later.update(relax.analysis.free_vars(binding.value))
+                if isinstance(binding, relax.VarBinding):
+                    self._definitions[binding.var] = binding.value
+        return super().visit_seq_expr_(sequence)
+
+    def visit_binding_block_(self, block: Any) -> Any:
+        self.builder_._begin_binding_block()
+        return self._rewritten(block)
+
+    def visit_dataflow_block_(self, block: Any) -> Any:
+        self.builder_._begin_dataflow_block()
+        return self._rewritten(block)
+
+    def _simplified(self, block: Any, whole: set[Any]) -> tuple[Graph, Graph, Report]:
+        reader = BlockReader(self._sizes, self._definitions, self._callee_of)
+        graph = reader.read(block.bindings, self._needed[block], whole)
+        return graph, *simplify_graph(graph, self._budget, self._progress)
+
+    def _rewritten(self, block: Any) -> Any:
+        before, after, report = self._simplified(block, set())
+        if idle := _idle_stages(before, after):
+            before, after, report = self._simplified(block, idle)
+        self.report.extend(report)
+        if any(isinstance(node.op, Move) for node in before.nodes):
+            BlockWriter(self, self._sizes, self._kernels, after).write(self._progress)
+        else:
+            for binding in block.bindings:
+                self.visit_binding(binding)
+        return self.builder_._end_block()
+
+
+def _callees(module: Any) -> set[Any]:
+    functions = (f for f in module.functions.values() if isinstance(f, relax.Function))
+    return {name for function in functions for name in relax.analysis.all_global_vars(function)}
+
+
+@tvm.transform.module_pass(opt_level=0, name="SimplifyLayouts")
+class SimplifyLayouts:
+    """Remove the data movement of a Relax module, and schedule what is left.
+
+    `target` is what the module will be compiled for: by default the current target, or the
+    module's, or else this machine. After a run, `report` says what was removed and why.
+    """
+
+    def __init__(
+        self, target: Any = None, *, budget: int | Budget | None = None, progress: bool = False
+    ) -> None:
+        self.target, self.budget, self.progress = target, to_budget(budget), progress
+        self.report = Report()
+
+    def transform_module(self, module: Any, _: Any) -> Any:
+        kernels = Kernels(target_of(self.target, module))
+        rewriter = _Rewriter(module, kernels, self.budget, self.progress)
+        for name, function in module.functions_items():
+            if not isinstance(function, relax.Function):
+                continue
+            if any(key in (function.attrs or {}) for key in _NOT_OURS):
+                continue
+            if _may_mutate(function):
+                note = f"{name.name_hint} is unchanged, since it may write to tensors in place"
+                rewriter.report.notes.append(note)
+            else:
+                rewriter.builder_.update_func(name, rewriter.visit_expr(function))
+        self.report, result = rewriter.report, rewriter.builder_.get()
+        for name in _callees(module) - _callees(result):
+            if "global_symbol" not in (result[name].attrs or {}):
+                del result[name]
+        return result

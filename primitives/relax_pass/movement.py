@@ -1,0 +1,171 @@
+"""Relax's ops that move one tensor, as chains. What is not certain is a `LayoutError`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from layoutir.arith import expr as ex
+from layoutir.arith.domain import Domain
+from layoutir.arith.expr import Expr, IntLike
+from layoutir.arith.printing import axis_names
+from layoutir.arith.search import find
+from layoutir.arith.sizes import Shape, product, tidy_size
+from layoutir.errors import LayoutError
+from layoutir.ir.chain import Chain
+from layoutir.ir.index_map import IndexMap
+from layoutir.primitives.relax_pass.indices import POSITION, IndexReader
+from layoutir.primitives.relax_pass.sizes import HUGE, Sizes
+
+_PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_RESHAPES = ("reshape", "flatten", "squeeze", "expand_dims")
+
+
+def _always(condition: Expr, what: str, domain: Domain | None = None) -> None:
+    if not find(ex.negate(condition), domain or Domain()).is_empty:
+        raise LayoutError(f"cannot prove that {what}")
+
+
+def cropped(x: Chain, axis: int, start: IntLike, size: IntLike) -> Chain:
+    starts, sizes = [0] * len(x.output_shape), list(x.output_shape)
+    return x.crop(
+        [*starts[:axis], start, *starts[axis + 1 :]], [*sizes[:axis], size, *sizes[axis + 1 :]]
+    )
+
+
+def _clamped(bound: IntLike, extent: IntLike, step: int) -> IntLike:
+    """A slice's bound as an index, as Python reads it."""
+    low, high = (0, extent) if step > 0 else (-1, extent - 1)
+    if isinstance(bound, int):
+        if abs(bound) >= HUGE:
+            return high if bound > 0 else low
+        bound = bound + extent if bound < 0 else bound
+    else:
+        _always(ex.ge(bound, 0), "a bound of the slice is not negative")
+    return tidy_size(ex.minimum(ex.maximum(bound, low), high))
+
+
+def _along(x: Chain, axis: int, formula: Expr, shape: Shape) -> Chain:
+    """`formula` gives the source's index on that axis from `POSITION`."""
+    names = axis_names(len(shape), [size.leaf for size in ex.variables(formula, kind="size")])
+    index = [*names[:axis], ex.substitute(formula, {POSITION: names[axis]}), *names[axis + 1 :]]
+    return x.reindex(IndexMap.from_exprs(names, index), shape)
+
+
+class MovementReader:
+    """Each method takes an empty chain on the input, the call, and the result's declared shape."""
+
+    def __init__(self, sizes: Sizes, indices: IndexReader) -> None:
+        self._sizes, self._indices = sizes, indices
+        self.readers: dict[str, Callable[[Chain, Any, Shape], Chain]] = {
+            **dict.fromkeys(_RESHAPES, lambda x, _, shape: x.reshape(shape)),
+            "broadcast_to": lambda x, _, shape: x.broadcast_to(shape),
+            "flip": lambda x, call, _: x.flip(int(call.attrs.axis)),
+            "permute_dims": self._permute_dims,
+            "layout_transform": self._layout_transform,
+            "nn.pad": self._pad,
+            "nn.pixel_shuffle": self._pixel_shuffle,
+            "strided_slice": self._strided_slice,
+            "tile": self._tile,
+            "repeat": self._repeat,
+            "take": self._take,
+        }
+
+    def _permute_dims(self, x: Chain, call: Any, _: Shape) -> Chain:
+        axes = call.attrs.axes
+        return x.transpose(None if axes is None else [int(axis) for axis in axes])
+
+    def _layout_transform(self, x: Chain, call: Any, _: Shape) -> Chain:
+        mapping, value = call.attrs.index_map, call.attrs.pad_value
+        names = [ex.index_var(f"axis{k}") for k in range(len(mapping.initial_indices))]
+        pairs = list(zip(mapping.initial_indices, names, strict=True))
+        outputs = [ex.as_expr(self._sizes.read(index, pairs)) for index in mapping.final_indices]
+        number = 0 if value is None else getattr(value, "value", None)
+        if not isinstance(number, int | float):
+            raise LayoutError("the pad value is not a number")
+        chain = x.transform_layout(IndexMap.from_exprs(names, outputs), number)
+        _always(chain.requirement, "the map loses no cell")
+        return chain
+
+    def _pad(self, x: Chain, call: Any, _: Shape) -> Chain:
+        widths = [int(width) for width in call.attrs.pad_width]
+        paddings = list(zip(widths[::2], widths[1::2], strict=False))
+        mode = _PAD_MODES.get(str(call.attrs.pad_mode), "")
+        if mode == "reflect":
+            for extent, pair in zip(x.output_shape, paddings, strict=False):
+                _always(ex.compare("<", max(pair), extent), "the padding is reflected only once")
+        return x.pad(paddings, call.attrs.pad_value, mode)
+
+    def _pixel_shuffle(self, x: Chain, call: Any, shape: Shape) -> Chain:
+        (*batch, _, height, width), r = x.output_shape, int(call.attrs.upscale_factor)
+        order = [*range(k := len(batch)), *(k + axis for axis in (0, 3, 1, 4, 2))]
+        return x.reshape([*batch, shape[-3], r, r, height, width]).transpose(order).reshape(shape)
+
+    def _strided_slice(self, x: Chain, call: Any, _: Shape) -> Chain:
+        if not all(hasattr(arg, "fields") for arg in call.args[1:]):
+            raise LayoutError("the slice's bounds are not written out")
+        axes, begins, ends, *rest = ([self._sizes.read(n) for n in a.fields] for a in call.args[1:])
+        steps = rest[0] if rest else [1] * len(axes)
+        for axis, begin, end, step in zip(axes, begins, ends, steps, strict=True):
+            if not (isinstance(axis, int) and isinstance(step, int) and step):
+                raise LayoutError("the slice's step is not a number")
+            axis %= len(shape := x.output_shape)
+            if call.attrs.assume_inbound and Expr in map(type, (begin, end, shape[axis])):
+                _always(ex.all_of([ex.ge(begin, 0), ex.ge(end, 0)]), "the bounds are not negative")
+                start, count = begin, tidy_size(ex.ceildiv(end - begin, step))
+            else:
+                start, stop = (_clamped(n, shape[axis], step) for n in (begin, end))
+                span = (stop - start) * (1 if step > 0 else -1)
+                count = tidy_size(ex.maximum(ex.ceildiv(span, abs(step)), 0))
+            if step == 1:
+                x = cropped(x, axis, start, count)
+            else:
+                x = _along(
+                    x, axis, start + step * POSITION, (*shape[:axis], count, *shape[axis + 1 :])
+                )
+        return x
+
+    def _tile(self, x: Chain, call: Any, shape: Shape) -> Chain:
+        extents = [*[1] * (len(shape) - len(x.output_shape)), *x.output_shape]
+        repeats = [*[1] * (len(shape) - len(call.attrs.repeats)), *map(int, call.attrs.repeats)]
+        pairs = [n for pair in zip(repeats, extents, strict=True) for n in pair]
+        spread = x.reshape([n for extent in extents for n in (1, extent)])
+        return spread.broadcast_to(pairs).reshape(shape)
+
+    def _repeat(self, x: Chain, call: Any, shape: Shape) -> Chain:
+        axis = call.attrs.axis
+        if axis is None:
+            x, axis = x.reshape([product(x.output_shape)]), 0
+        return _along(x, int(axis) % len(shape), POSITION // int(call.attrs.repeats), shape)
+
+    def _take(self, x: Chain, call: Any, shape: Shape) -> Chain:
+        axis, mode = call.attrs.axis, str(call.attrs.mode)
+        if axis is None:
+            x, axis = x.reshape([product(x.output_shape)]), 0
+        axis = int(axis) % len(x.output_shape)
+        extent = x.output_shape[axis]
+        if line := self._indices.formula(call.args[1]):
+            index, count = line
+            if mode in ("wrap", "clip"):
+                index = (
+                    index % extent
+                    if mode == "wrap"
+                    else ex.minimum(ex.maximum(index, 0), extent - 1)
+                )
+            _always(ex.within(index, 0, extent), "the indices fit", Domain((POSITION,), (count,)))
+            return _along(x, axis, index, shape)
+        values = self._indices.values(call.args[1])
+        if mode in ("wrap", "clip") and isinstance(extent, int) and extent:
+            values = values % extent if mode == "wrap" else values.clip(0, extent - 1)
+        if values.size:
+            fits = ex.within(int(values.max()), 0, extent) if values.min() >= 0 else ex.FALSE
+            _always(fits, "the indices fit")
+        return x[(*[slice(None)] * axis, np.asarray(values) if values.ndim else int(values))]
+
+    def split_part(self, x: Chain, call: Any, shapes: Sequence[Shape], number: int) -> Chain:
+        axis = int(call.attrs.axis) % len(x.output_shape)
+        lengths = [shape[axis] for shape in shapes]
+        _always(ex.eq(sum(lengths), x.output_shape[axis]), "the parts make up the whole")
+        return cropped(x, axis, tidy_size(sum(lengths[:number])), lengths[number])
