@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import re
 import statistics
@@ -23,15 +24,22 @@ from layoutir.primitives import SimplifyLayouts
 from layoutir.targets.cpu.machine import host
 
 
-def _only_moves(function: Any) -> bool:
+def _bytes_moved(function: Any) -> int:
+    """Twice the bytes that it writes, temporaries too, if it only moves data; otherwise 0."""
+
     def is_moved(value: Any) -> bool:
         if isinstance(value, tvm.ir.Call) and value.op.name.endswith("if_then_else"):
             return all(map(is_moved, value.args[1:]))
         return isinstance(value, tvm.ir.TensorLoad | tirx.FloatImm | tirx.IntImm)
 
-    values: list[Any] = []
-    structural_walk(function.body, (tirx.BufferStore, lambda store: values.append(store.value)))
-    return "layoutir.moves" in function.attrs or all(map(is_moved, values))
+    stores: list[Any] = []
+    structural_walk(function.body, (tirx.BufferStore, lambda store: stores.append(store)))
+    written = {store.buffer for store in stores}
+    if "layoutir.moves" in function.attrs:
+        written = {function.params[-1]}
+    elif not all(is_moved(store.value) for store in stores):
+        return 0
+    return sum(2 * math.prod(map(int, x.shape)) * np.dtype(str(x.dtype)).itemsize for x in written)
 
 
 class Compiled:
@@ -40,20 +48,20 @@ class Compiled:
         with target:
             fused = relax.get_pipeline("zero")(module)
         functions = ((name.name_hint, f) for name, f in fused.functions_items())
-        self._movers = {n for n, f in functions if isinstance(f, tirx.PrimFunc) and _only_moves(f)}
+        self._movers = {n: _bytes_moved(f) for n, f in functions if isinstance(f, tirx.PrimFunc)}
         program = tvm.compile(fused, target)
         self._plain, self._watched = (relax.VirtualMachine(program, tvm.cpu()) for _ in range(2))
         self._inputs = [tvm.runtime.tensor(x) for x in inputs]
         self._watched.set_instrument(self._watch)
         self.output = self._plain["main"](*self._inputs).numpy()
 
-    def _watch(self, _: Any, name: str, is_before: bool, __: Any, *args: Any) -> None:
+    def _watch(self, _: Any, name: str, is_before: bool, *__: Any) -> None:
         if is_before:
             self._start = time.perf_counter()
-        elif name in self._movers:
+        elif self._movers.get(name):
             self._seconds += time.perf_counter() - self._start
             self._calls += 1
-            self._bytes += 2 * args[-1].numpy().nbytes
+            self._bytes += self._movers[name]
 
     def figures(self) -> tuple[float, float, float, float]:
         """Calls of movement kernels, their MB and their ms, and the ms of a whole run."""
@@ -78,7 +86,9 @@ def compare(name: str, runs: int) -> None:
     before, after = np.median(rounds, axis=0)
     gains = [statistics.median(rounds[:, 0, k] / rounds[:, 1, k]) for k in (2, 3)]
     error = float(np.abs(both[0].output - both[1].output).max())
-    pairs = "".join(f"{a:8.4g} ->{b:6.4g}" for a, b in zip(before, after, strict=True))
+    pairs = "".join(
+        f"{a:8.{n}f} ->{b:6.{n}f}" for a, b, n in zip(before, after, (0, 1, 2, 0), strict=True)
+    )
     print(f"{name:18}{pairs}{gains[0]:9.1f}{gains[1]:7.2f}{seconds:8.1f}{error:10.2g}", flush=True)
     if not np.allclose(both[0].output, both[1].output, 1e-4, 1e-5):
         raise SystemExit(f"{name}: the outputs differ")

@@ -1,78 +1,24 @@
 """Prove that chains of pad, crop and layout transforms cancel, and run what is left."""
 
-# Inside an elementwise function, NumPy's own functions work on cells.
-from numpy import ceil, clip, floor, maximum, minimum, rint, round, sqrt, trunc, where
-
-from layoutir import layouts
-from layoutir.api import compile, lift, lower, minimize, prove_equivalent, prove_identity, relayout
-from layoutir.arith.tracing import ceildiv
-from layoutir.eager import cast, elementwise, getitem, xla_gather
-from layoutir.errors import (
-    IndexRangeError,
-    LayoutError,
-    LiftError,
-    ParseError,
-    PlanError,
-    PromiseError,
-    RefusedError,
-    UndecidedError,
-)
-from layoutir.ir.chain import Chain
-from layoutir.ir.index_map import IndexMap
-from layoutir.ir.indices import Indices
-from layoutir.ir.values import undef
-from layoutir.simplify import (
-    Counterexample,
-    Verdict,
-    decompose_indexing,
-    fuse_transforms,
-    split_transforms,
-)
-from layoutir.syntax.reader import load, parse
+from importlib import import_module as _import
+from importlib.util import find_spec as _find
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "Chain",
-    "Counterexample",
-    "IndexMap",
-    "IndexRangeError",
-    "Indices",
-    "LayoutError",
-    "LiftError",
-    "ParseError",
-    "PlanError",
-    "PromiseError",
-    "RefusedError",
-    "UndecidedError",
-    "Verdict",
-    "cast",
-    "ceil",
-    "ceildiv",
-    "clip",
-    "compile",
-    "decompose_indexing",
-    "elementwise",
-    "floor",
-    "fuse_transforms",
-    "getitem",
-    "layouts",
-    "lift",
-    "load",
-    "lower",
-    "maximum",
-    "minimize",
-    "minimum",
-    "parse",
-    "prove_equivalent",
-    "prove_identity",
-    "relayout",
-    "rint",
-    "round",
-    "split_transforms",
-    "sqrt",
-    "trunc",
-    "undef",
-    "where",
-    "xla_gather",
-]
+if TYPE_CHECKING:
+    from layoutir.public import *  # noqa: F403
+else:
+    # pytest imports this package in every project, for the plugin, so the rest waits until used.
+    def __getattr__(name: str) -> Any:
+        if name.isidentifier() and not name.startswith("_") and _find(f"layoutir.{name}"):
+            return _import(f"layoutir.{name}")
+        if name == "__all__" or not name.startswith("_"):
+            public = _import("layoutir.public")
+            globals().update({key: getattr(public, key) for key in ("__all__", *public.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module 'layoutir' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return [*__getattr__("__all__"), "__version__"]

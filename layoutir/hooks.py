@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 _HOOKS = {
+    "as_html": ("layoutir.diagrams.diagram", "as_html"),
     "print_chain": ("layoutir.syntax.printer", "print_chain"),
     "chain_assumptions": ("layoutir.simplify.windows", "assumptions_of"),
     "named_layout": ("layoutir.layouts", "get"),
@@ -16,3 +17,12 @@ _HOOKS = {
 def call(hook: str, *args: Any, **kwargs: Any) -> Any:
     module, function = _HOOKS[hook]
     return getattr(import_module(module), function)(*args, **kwargs)
+
+
+class Drawn:
+    """Something that Jupyter shows as a picture."""
+
+    __slots__ = ()
+
+    def _repr_html_(self) -> Any:
+        return call("as_html", self)

@@ -1,4 +1,4 @@
-"""Outside programs: compilers, linkers and emulators."""
+"""Outside programs: TVM, compilers, linkers and emulators."""
 
 from __future__ import annotations
 
@@ -7,9 +7,23 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 from layoutir.errors import LayoutError
+
+_TVM_RELEASE = "0.27"
+
+
+def require_tvm() -> None:
+    """TVM renames much between releases, so another would fail somewhere deep inside."""
+    fix = f"run: pip install 'apache-tvm=={_TVM_RELEASE}.*'"
+    try:
+        version = str(getattr(import_module("tvm"), "__version__", "of no known version"))
+    except ImportError as error:
+        raise LayoutError(f"this takes TVM, which cannot be imported ({error}); {fix}") from None
+    if not f"{version}.".startswith(f"{_TVM_RELEASE}."):
+        raise LayoutError(f"layoutir works with TVM {_TVM_RELEASE}, but found TVM {version}; {fix}")
 
 
 def first_found(*names: str) -> str | None:

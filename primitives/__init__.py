@@ -1,5 +1,6 @@
 """Scheduling primitives for padded layouts, and a Relax pass. Each is applied only on a proof."""
 
+import layoutir.tir  # noqa: F401 (it checks the version of TVM)
 from layoutir.errors import RefusedError
 from layoutir.primitives.relax_pass.module_pass import SimplifyLayouts
 from layoutir.primitives.scheduling import (

@@ -71,9 +71,9 @@ def _verdict(claim: Claim, budget: Budget) -> Verdict:
         remedies = ClaimRemedies(claim, budget, shapes_agree=failure.index is not None)
         always = " always" if claim.sizes else ""
         headline = f"{subject} not{always} {predicate}"
-        return Verdict("refuted", headline, steps, assumptions, failure, remedies)
+        return Verdict("refuted", headline, steps, assumptions, failure, remedies, claim)
     if decision.doubt is not None:
-        return Verdict("unknown", decision.doubt, steps, assumptions)
+        return Verdict("unknown", decision.doubt, steps, assumptions, claim=claim)
     if claim.left.indices or claim.right.indices:
         predicate += ", for all indices in range"
-    return Verdict("proved", f"{subject} {predicate}", steps, assumptions)
+    return Verdict("proved", f"{subject} {predicate}", steps, assumptions, claim=claim)

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from layoutir.arith import smt
 from layoutir.arith.domain import Domain
 from layoutir.arith.expr import FALSE, Expr
 from layoutir.caching import cached_property
 from layoutir.errors import UndecidedError
+from layoutir.hooks import Drawn
 from layoutir.ir.promises import Assumption
 from layoutir.simplify.recheck import cvc5_answer, require_cvc5
+
+if TYPE_CHECKING:
+    from layoutir.simplify.claim import Claim
 
 _STEPS_SHOWN = 12
 
@@ -96,7 +100,7 @@ class Remedies:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Verdict:
+class Verdict(Drawn):
     """The answer to a claim; true only when proved."""
 
     status: Literal["proved", "refuted", "unknown"]
@@ -105,6 +109,7 @@ class Verdict:
     assumptions: tuple[Assumption, ...] = ()
     counterexample: Counterexample | None = None
     remedies: Remedies = field(default_factory=Remedies)
+    claim: Claim | None = None
 
     def __bool__(self) -> bool:
         return self.status == "proved"

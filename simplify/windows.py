@@ -76,6 +76,8 @@ class Reduction:
     numbers: list[int] = field(default_factory=list)
     """The place of each remaining op in the original chain."""
     steps: list[Step] = field(default_factory=list)
+    spans: list[tuple[int, int]] = field(default_factory=list)
+    """The places of the first and last op of each window that cancels."""
     near_misses: list[tuple[int, Point]] = field(default_factory=list)
     """Cells of the result of an op at which a window ending there only just fails to cancel."""
     _faulty: list[Index] = field(default_factory=list)
@@ -108,7 +110,7 @@ class Reduction:
         """Also cancel windows that differ from the identity only where they are undefined."""
         if not has_undef(self.ops):
             return self
-        filled = Reduction(self.ledger, steps=list(self.steps))
+        filled = Reduction(self.ledger, steps=list(self.steps), spans=list(self.spans))
         for op, number in zip(self.ops, self.numbers, strict=True):
             filled._push(op, number, fills_undef=True)
         return filled if len(filled.ops) < len(self.ops) else self
@@ -125,6 +127,7 @@ class Reduction:
             if method is not None:
                 text = f"{window.describe(self.numbers[start:])} [{method}]"
                 self.steps.append(Step.resting_on(window, text))
+                self.spans.append((self.numbers[start], number))
                 del self.ops[start:], self.numbers[start:]
                 return
 

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import layoutir as lir
+from layoutir.layouts import notations
+from tests.support.devices import layout_chains
 from tests.support.oracle import enumerate_map, value_of
 
 # name, logical shape, physical shape, pad cells, a logical index, its flat physical offset
@@ -102,3 +104,79 @@ def test_other_spellings(spelling, name):
 def test_a_wrong_name_suggests_the_nearest():
     with pytest.raises(lir.LayoutError, match="did you mean 'nChw16c'"):
         lir.layouts.get("nchw16")
+
+
+@pytest.mark.parametrize(
+    ("spelling", "shape", "expected"),
+    [
+        ("nhwc", (2, 3, 4, 5), lambda x: x.transpose(0, 2, 3, 1)),
+        ("hwigo", (2, 3, 4, 5, 6), lambda x: x.transpose(3, 4, 2, 0, 1)),
+        ("aBc4b", (2, 8, 3), lambda x: x.reshape(2, 2, 4, 3).transpose(0, 1, 3, 2)),
+        ("NCHW4c", (1, 8, 2, 3), lambda x: x.reshape(1, 2, 4, 2, 3).transpose(0, 1, 3, 4, 2)),
+        ("IO2i3o2i", (6, 8), lambda x: x.reshape(2, 3, 2, 2, 2).transpose(2, 0, 3, 1, 4)),
+        ("T(2,4)", (3, 4, 8), lambda x: x.reshape(3, 2, 2, 2, 4).transpose(0, 1, 3, 2, 4)),
+        ("T(4,2)(2,1)", (4, 4), lambda x: x.reshape(1, 2, 2, 2, 2).transpose(0, 3, 1, 4, 2)),
+        ("f32[4,6]{0,1:T(3,2)}", (4, 6), lambda x: x.T.reshape(2, 3, 2, 2).transpose(0, 2, 1, 3)),
+    ],
+)
+def test_notations(spelling, shape, expected):
+    x = np.arange(math.prod(shape), dtype="float32").reshape(shape)
+    chain = lir.Chain(shape).transform_layout(lir.layouts.get(spelling, shape=shape))
+    assert chain.reference(x).tolist() == expected(x).tolist()
+
+
+@pytest.mark.parametrize("name", ["nChw16c", "OIhw4i16o4i", "OIhw8i16o2i", "T(8,128)(2,1)"])
+def test_the_notations_agree_with_the_catalog(name):
+    spelt = notations.from_tiles(name, None) or notations.from_tag(name)[1]
+    chains = (
+        lir.Chain(spelt.symbolic_shape()).transform_layout(m, 0)
+        for m in (spelt, lir.layouts.get(name))
+    )
+    assert lir.prove_equivalent(*chains)
+
+
+@pytest.mark.parametrize(
+    "typo", ["nchw16c", "nChw16x", "nChw0c", "nCChw8c", "T(8,0)", "croutn", ""]
+)
+def test_what_is_no_layout_is_refused(typo):
+    with pytest.raises(lir.LayoutError, match="no layout is named"):
+        lir.layouts.get(typo)
+
+
+@pytest.mark.parametrize(("bits", "base", "shift"), [(3, 4, 3), (2, 0, 3), (1, 2, -2), (0, 1, 1)])
+def test_swizzles_follow_cute(bits, base, shift):
+    offsets, mask = np.arange(1024), (1 << bits) - 1 << base + max(shift, 0)
+    moved = offsets ^ ((offsets & mask) >> shift if shift > 0 else (offsets & mask) << -shift)
+    for shape, columns in (((1024,), None), ((8, 128), 128), ((256, 4), 4)):
+        chain = lir.Chain(shape, "int64").transform_layout(
+            lir.layouts.swizzle(bits, base, shift, columns)
+        )
+        assert (chain.reference(offsets.reshape(shape)).ravel()[moved] == offsets).all()
+
+
+@pytest.mark.parametrize(
+    ("src", "dst", "ops"),
+    [
+        ("nChw16c", "NCHW16c", 0),
+        ("nChw8c", "nChw16c", 1),
+        ("nChw16c", "nChw8c", 1),
+        ("nChw16c", "nhwc", 1),
+        ("crouton", "CHW32", 2),
+    ],
+)
+def test_conversions(src, dst, ops):
+    x = np.arange(1, 2 * 20 * 3 * 9 + 1, dtype="float32").reshape(2, 20, 3, 9)
+    order = (0, 3, 1, 2) if src == "crouton" else (0, 1, 2, 3)
+    chain, packed = lir.layouts.convert(src, dst, x.shape), lir.relayout(x, lir.layouts.get(src), 0)
+    packed[packed == 0] = 0 if chain.assumptions else -1
+    assert (
+        chain.reference(packed) == lir.relayout(x.transpose(order), lir.layouts.get(dst), 0)
+    ).all()
+    assert len(chain.ops) <= ops + (src == "crouton")
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda", "hexagon"])
+@pytest.mark.parametrize("name", lir.layouts.names())
+def test_each_plan_is_verified_on_each_target(name, target):
+    chain = layout_chains(name, "float32")[0][0]
+    assert lir.compile(chain, target, verify=True).plan.boxes

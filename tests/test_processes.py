@@ -138,7 +138,7 @@ def test_the_wheel_holds_every_module(tmp_path):
     source = tmp_path / "source"
     for folder in ("layoutir", "simplify", "primitives"):
         shutil.copytree(ROOT / folder, source / folder, symlinks=True)
-    for name in ("pyproject.toml", "README.md"):
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     command = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, source]
     subprocess.run(command, check=True, capture_output=True)
@@ -148,7 +148,7 @@ def test_the_wheel_holds_every_module(tmp_path):
         str(Path(folder, name).relative_to(ROOT))
         for folder, _, names in os.walk(ROOT / "layoutir", followlinks=True)
         for name in names
-        if name.endswith((".py", ".typed", ".c", ".h"))
+        if name.endswith((".py", ".typed", ".c", ".h", ".ll"))
     }
     assert packed == modules and "layoutir/simplify/prover.py" in packed
 

@@ -222,6 +222,10 @@ def within(value: IntLike, start: IntLike, stop: IntLike) -> Expr:
     return all_of([ge(value, start), compare("<", value, stop)])
 
 
+def inside(index: Sequence[IntLike], shape: Sequence[IntLike]) -> Expr:
+    return all_of(within(i, 0, n) for i, n in zip(index, shape, strict=True))
+
+
 def _junction(op: str, conditions: Iterable[Expr], unit: Expr, absorbing: Expr) -> Expr:
     parts: dict[Expr, None] = {}
     for condition in conditions:

@@ -9,6 +9,7 @@ import sys
 from layoutir.errors import LayoutError
 from layoutir.syntax.program import Program
 from layoutir.syntax.reader import load
+from layoutir.toolchain import require_tvm
 
 SUCCESS, CLAIM_FAILED, BAD_INPUT = 0, 1, 2
 
@@ -21,6 +22,7 @@ def complain(message: object) -> None:
 def load_file(path: str | os.PathLike[str], only: str | None = None) -> Program:
     """A `.lir` file, which is read, or a TVMScript `.py` file, which is run."""
     if os.fspath(path).endswith(".py"):
+        require_tvm()
         from layoutir.cli.scripts import load_script
 
         return load_script(os.fspath(path), only)

@@ -9,10 +9,11 @@ import sys
 from collections.abc import Sequence
 
 from layoutir import __version__
-from layoutir.cli import build, prove, run, simplify
+from layoutir.cli import build, prove, run, show, simplify
 from layoutir.cli.common import BAD_INPUT, complain
 from layoutir.errors import LayoutError
 
+_COMMANDS = {"prove": prove, "simplify": simplify, "run": run, "build": build, "show": show}
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
@@ -24,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"layoutir {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in (("prove", prove), ("simplify", simplify), ("run", run), ("build", build)):
+    for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(execute=module.execute)

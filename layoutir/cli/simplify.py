@@ -16,6 +16,7 @@ from layoutir.cli.common import (
 )
 from layoutir.errors import LayoutError
 from layoutir.syntax.printer import print_chain
+from layoutir.toolchain import require_tvm
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.chain.lower().endswith(".onnx"):
+        require_tvm()
         from layoutir.cli.models import simplify_model
 
         if arguments.when:

@@ -47,7 +47,7 @@ class Follower(Protocol[T]):
     def after(self, chain: Chain) -> T: ...
 
 
-class Chain:
+class Chain(hooks.Drawn):
     """Each method returns a new chain with one more op. Printing gives `.lir` text.
 
     >>> pack = Chain((25,), "float32").transform_layout(lambda i: [i // 7, (i % 7) % 8], 0)

@@ -123,7 +123,7 @@ def _formula(params: Sequence[Expr], outputs: Sequence[Expr]) -> Formula:
     return Formula(len(params), renamed, tuple(params))
 
 
-class IndexMap:
+class IndexMap(hooks.Drawn):
     """A layout, from a lambda, its text, or a TVM `IndexMap`. Immutable and hashable.
 
     >>> m = IndexMap(lambda i: [i // 7, (i % 7) % 8])
@@ -224,16 +224,18 @@ class IndexMap:
             placement = placement.then(stage.placed_on(placement.physical.shape))
         return placement
 
+    def symbolic_shape(self) -> Shape:
+        """Extents that are named after the indices: `I` for `i`."""
+        names = [param.leaf.upper() for param in self.params]
+        is_plain = len(set(names) - {size.leaf for size in self.sizes()}) == len(names)
+        return to_shape(names if is_plain else [f"{param.leaf}_extent" for param in self.params])
+
     def padding_predicate(self, shape: Any = None) -> Region:
         """The physical cells that no index reaches: print it, or call it on an index.
 
-        With no shape, the extents are symbolic and named after the indices: `I` for `i`.
+        With no shape, it is that of `symbolic_shape`.
         """
-        if shape is None:
-            names = [param.leaf.upper() for param in self.params]
-            taken = {size.leaf for size in self.sizes()}
-            plain = len(set(names) - taken) == len(names)
-            shape = names if plain else [f"{param.leaf}_extent" for param in self.params]
+        shape = self.symbolic_shape() if shape is None else shape
         physical = self.placed_on(to_shape(shape)).physical
         return Region(physical.shape, ex.negate(physical.paired))
 

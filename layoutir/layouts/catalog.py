@@ -1,8 +1,26 @@
-"""The table of named layouts. `docs/layouts.md` says where each comes from."""
+"""The table of named layouts."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
+
+from layoutir.layouts.layout import ZEROS
+
+_OPEN = "is not specified"
+# For each vendor: where its layouts are defined, and what holds of their padding.
+VENDORS = {
+    "oneDNN": ("oneDNN, doc/advanced/understanding_memory_formats.md", ZEROS),
+    "VNNI": ("weights packed for x86 VNNI; the order of the outer axes is not confirmed", _OPEN),
+    "TensorRT": ("TensorRT, TensorFormat", ZEROS),
+    "Hexagon": ("TVM 0.19, topi/hexagon/utils.py, and QNN HTP, memory_layout.h", _OPEN),
+    "XLA": ("XLA, docs/tiled_layout.md", _OPEN),
+    "Ascend": ("Ascend's documentation of its data formats", ZEROS),
+    "ExecuTorch": ("ExecuTorch, vulkan/runtime/api/containers/Tensor.cpp", _OPEN),
+    "CUTLASS/TMA": ("CUTLASS, cute/swizzle.hpp", _OPEN),
+    "": ("the Z-order curve, with x in the low bit", _OPEN),
+    "cuBLASLt": ("cuBLASLt, cublasLt.h", _OPEN),
+    "TVM": ("TVM's layout strings", _OPEN),
+}
 
 
 class Entry(NamedTuple):

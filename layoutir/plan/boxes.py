@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.sizes import Shape, product, tidy_size
+from layoutir.hooks import Drawn
 from layoutir.ir.access import axes
 
 # The fill of an operand's cells whose values are not used.
@@ -26,7 +27,7 @@ class Axis:
     src: IntLike
     dst: IntLike
     position: IntLike = 0
-    """The value of `var` at an index of the output. Only the proof of a Plan uses it."""
+    """The value of `var` at an index of the output. No kernel uses it."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Box:
     detours: tuple[Expr, ...] = ()
     fills: tuple[tuple[Expr, bytes], ...] = ()
     index: tuple[Expr, ...] = ()
-    """The output's index at a cell of the box. Only the proof of a Plan uses it."""
+    """The output's index at a cell of the box. No kernel uses it."""
     when: Expr = ex.TRUE
     """At sizes that do not meet this, the box has no cells."""
     operands: tuple[Box, ...] = ()
@@ -72,6 +73,19 @@ class Box:
         extents = (ex.as_expr(axis.extent) for axis in self.axes)
         own = [self.when, *extents, self.source, self.target, *(guard for guard, _ in self.fills)]
         return [*own, *(formula for operand in self.operands for formula in operand.formulas)]
+
+    def position(self, index: Sequence[Expr]) -> tuple[Expr, ...]:
+        """The value of each axis at the output's cell `index`."""
+        positions = [ex.as_expr(axis.position) for axis in self.axes]
+        return ex.substitute_all(positions, dict(zip(output_axes(len(index)), index, strict=True)))
+
+    def holds(self, index: Sequence[Expr]) -> Expr:
+        """The condition for the box to write the output's cell at `index`."""
+        position, extents = self.position(index), [axis.extent for axis in self.axes]
+        back = ex.substitute_all(
+            self.index, {a.var: p for a, p in zip(self.axes, position, strict=True)}
+        )
+        return ex.all_of([self.when, ex.inside(position, extents), ex.all_equal(back, index)])
 
     def with_sizes(self, values: Mapping[Expr, int]) -> Box:
         """The same box where some sizes have these values, less the axes of one cell."""
@@ -113,7 +127,7 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Drawn):
     """Boxes that hold each cell of the output exactly once, for arrays with these strides.
 
     It holds at all sizes of 1 or more that meet the chain's requirements.

@@ -8,11 +8,10 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
 
 from layoutir.arith import expr as ex
 from layoutir.arith.domain import Domain
-from layoutir.arith.expr import Expr, IntLike
+from layoutir.arith.expr import Expr
 from layoutir.arith.search import find
 from layoutir.arith.sizes import dot, same_shape
 from layoutir.errors import PlanError, UndecidedError
@@ -50,26 +49,9 @@ def _never(condition: Expr, domain: Domain, fault: str) -> None:
         )
 
 
-def _inside(index: Sequence[IntLike], shape: Sequence[IntLike]) -> Expr:
-    return ex.all_of(ex.within(i, 0, n) for i, n in zip(index, shape, strict=True))
-
-
 def _cells(box: Box, chain: Chain) -> Domain:
     variables, extents = (tuple(getattr(a, name) for a in box.axes) for name in ("var", "extent"))
     return Domain(variables, extents, ex.all_of([chain.requirement, box.when]))
-
-
-def _position(box: Box, index: Sequence[Expr]) -> tuple[Expr, ...]:
-    positions = [ex.as_expr(axis.position) for axis in box.axes]
-    return ex.substitute_all(positions, dict(zip(output_axes(len(index)), index, strict=True)))
-
-
-def _holds(box: Box, index: Sequence[Expr]) -> Expr:
-    """The condition for a box to write the output's cell at `index`."""
-    position = _position(box, index)
-    back = ex.substitute_all(box.index, {a.var: p for a, p in zip(box.axes, position, strict=True)})
-    extents = [axis.extent for axis in box.axes]
-    return ex.all_of([box.when, _inside(position, extents), ex.all_equal(back, index)])
 
 
 def _verify_box(box: Box, plan: Plan, chain: Chain, access: Access) -> None:
@@ -81,9 +63,9 @@ def _verify_box(box: Box, plan: Plan, chain: Chain, access: Access) -> None:
 
     if len(box.index) != len(plan.output_shape) or len(set(cells.axes)) != len(box.axes):
         raise PlanError(f"the box `{box}` does not name each output cell that it writes")
-    always(_inside(box.index, plan.output_shape), "writes out of bounds")
+    always(ex.inside(box.index, plan.output_shape), "writes out of bounds")
     always(ex.eq(box.target, dot(plan.out_strides, box.index)), "writes at a wrong address")
-    always(ex.all_equal(_position(box, box.index), cells.axes), "may write a cell twice")
+    always(ex.all_equal(box.position(box.index), cells.axes), "may write a cell twice")
     reads, filled = ex.TRUE, list[tuple[Expr, bytes]]()
     for guard, data in box.fills:
         filled.append((ex.all_of([reads, guard]), data))
@@ -92,7 +74,7 @@ def _verify_box(box: Box, plan: Plan, chain: Chain, access: Access) -> None:
         case = region.substituted(at(box.index))
         if isinstance(result := case.result, Read):
             always(reads, "fills a cell that the chain reads", case.guard)
-            always(_inside(result.index, chain.input_shape), "reads out of bounds", case.guard)
+            always(ex.inside(result.index, chain.input_shape), "reads out of bounds", case.guard)
             always(
                 ex.eq(box.source, dot(plan.strides, result.index)), "reads a wrong cell", case.guard
             )
@@ -105,7 +87,7 @@ def _verify_box(box: Box, plan: Plan, chain: Chain, access: Access) -> None:
 def _verify_tiling(plan: Plan, chain: Chain) -> None:
     for first, second in itertools.combinations(plan.boxes, 2):
         fault = f"the boxes `{first}` and `{second}` write the same cell"
-        _never(_holds(second, first.index), _cells(first, chain), fault)
+        _never(second.holds(first.index), _cells(first, chain), fault)
     shapes = [[axis.extent for axis in box.axes] for box in plan.boxes if box.when == ex.TRUE]
     counts = [
         math.prod(shape) for shape in shapes if all(isinstance(n, int) and n > 0 for n in shape)
@@ -114,6 +96,6 @@ def _verify_tiling(plan: Plan, chain: Chain) -> None:
     if not chain.sizes and sum(counts) == math.prod(plan.output_shape):
         return
     index = output_axes(len(plan.output_shape))
-    missed = ex.all_of(ex.negate(_holds(box, index)) for box in plan.boxes)
+    missed = ex.all_of(ex.negate(box.holds(index)) for box in plan.boxes)
     output = Domain(index, plan.output_shape, chain.requirement)
     _never(missed, output, "the Plan leaves an output cell unwritten")

@@ -14,6 +14,7 @@ from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.sizes import Shape, product, same_shape, tidy_size
 from layoutir.caching import cached_property
 from layoutir.errors import LayoutError
+from layoutir.hooks import Drawn
 from layoutir.ir.chain import Chain
 from layoutir.ir.values import Constant, numpy_dtype, undef
 
@@ -132,7 +133,7 @@ def concat(parts: Sequence[Path], axis: int, name: str, kind: str = "", origin: 
     return overlay(paths, name, kind, origin)
 
 
-class Graph:
+class Graph(Drawn):
     """The nodes that `outputs` need, in the order given, which has inputs before their users."""
 
     def __init__(self, nodes: Iterable[Node], outputs: Mapping[Hashable, Node]) -> None:

@@ -20,7 +20,8 @@ from layoutir.simplify.minimizer import minimize
 from layoutir.simplify.prover import prove_identity
 from layoutir.simplify.verdict import Verdict
 
-_MOST_PATHS, _MOST_OPS = 16, 48
+_MOST_PATHS, _MOST_OPS, _MOST_MINGLED = 16, 48, 3
+_IN_ORDER = {"pad", "crop", "reshape"}
 
 
 def without_promises(chain: Chain) -> Chain:
@@ -91,7 +92,7 @@ def _needed(paths: Sequence[Path]) -> list[Path]:
 
 def _are_mingled(paths: Sequence[Path]) -> bool:
     kinds = {op.name for _, chain in paths for op in chain.ops}
-    return len({source for source, _ in paths}) > 1 and not kinds <= {"pad", "crop", "reshape"}
+    return len({source for source, _ in paths}) > _MOST_MINGLED and not kinds <= _IN_ORDER
 
 
 class Tracer:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from layoutir import hooks
 from layoutir.arith.expr import IntLike
@@ -47,7 +46,7 @@ def _moves(graphs: Iterable[Graph], views: bool) -> int:
 
 
 @dataclass
-class Report:
+class Report(hooks.Drawn):
     """Bytes count reads and writes, op by op, and leave out views and work on constants."""
 
     rewrites: list[Rewrite] = field(default_factory=list)
@@ -101,6 +100,3 @@ class Report:
 
     def __repr__(self) -> str:
         return self.text()
-
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        return hooks.call("display", self, **options)

@@ -1,0 +1,179 @@
+"""Pictures of a map, of a chain as a strip of stages, and of a verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import TRUE, Expr
+from layoutir.arith.search import DEFAULT_BUDGET, Budget
+from layoutir.diagrams.examples import example_sizes, with_example_indices
+from layoutir.diagrams.following import origins
+from layoutir.diagrams.model import Index, Panel, Picture
+from layoutir.diagrams.overlays import Overlay
+from layoutir.diagrams.stages import Stages, index_text
+from layoutir.errors import LayoutError
+from layoutir.ir import ops
+from layoutir.ir.chain import Chain
+from layoutir.ir.index_map import IndexMap
+from layoutir.ir.values import Value
+from layoutir.layouts import Layout
+from layoutir.simplify import Verdict
+from layoutir.simplify.windows import Reduction
+from layoutir.syntax.printer import call_text
+
+_MOST_CELLS, _MOST_STAGES, _MOST_LEVELS = 1024, 10, 4
+_NO_SOLVER = Budget(solver_units=0, cells=1 << 10)
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Options:
+    label: str = "logical"
+    overlay: Overlay | None = None
+    sizes: Mapping[Expr, int] = field(default_factory=dict)
+
+
+def sizes_text(values: Mapping[Expr, int]) -> str:
+    return ", ".join(f"{size} = {value}" for size, value in values.items())
+
+
+def example_of(chain: Chain, given: Mapping[Expr, int], when: Expr = TRUE) -> dict[Expr, int]:
+    shapes = [*chain.input_shape, *(n for op in chain.ops for n in op.output_shape)]
+    sizes, allowed = ex.variables(*chain.sizes, when), ex.all_of([chain.requirement, when])
+    return example_sizes(sizes, shapes, allowed, given)
+
+
+def _at_example(
+    chain: Chain, given: Mapping[Expr, int], when: Expr = TRUE
+) -> tuple[Chain, list[str]]:
+    """The chain with nothing left open, and notes that say what was chosen."""
+    notes = []
+    if chain.sizes:
+        values = example_of(chain, given, when)
+        notes.append(f"{chain.input_shape} → {chain.output_shape}, drawn at {sizes_text(values)}")
+        chain = chain.with_sizes(values)
+    notes += ["The index arrays are made up."] * bool(chain.indices)
+    return with_example_indices(chain), notes
+
+
+def of_layout(
+    chain: Chain, mapping: IndexMap, options: Options, shows_values: bool = True
+) -> Picture:
+    """`chain` has one op, which applies the map."""
+    example, notes = _at_example(chain, options.sizes)
+    if (
+        chain.sizes
+        and (padding := mapping.padding_predicate(chain.input_shape)).condition != ex.FALSE
+    ):
+        notes.append(f"Padding: {padding.as_lambda()}")
+    stages = Stages(example, options.label, options.overlay, ("logical", "physical"), shows_values)
+    title = str(mapping)
+    if isinstance(mapping, Layout):
+        title, notes = f"{mapping.name}: {title}", [*notes, *mapping.facts]
+    panels = [
+        stages.panel(k, name, _MOST_CELLS // 2) for k, name in enumerate(("logical", "physical"))
+    ]
+    return Picture(title, [*notes, *stages.overlay_note()], [panels], stages.memory())
+
+
+def _cancelling(chain: Chain, when: Expr, budget: Budget) -> list[Span]:
+    with suppress(LayoutError):
+        given = ex.all_of([chain.requirement, when])
+        return Reduction.of(chain, given, budget, settled=False).with_undef_filled().spans
+    return []
+
+
+def _bars(spans: Sequence[Span], number: int, is_first_shown: bool) -> tuple[str | None, ...]:
+    """For the stage that op `number` makes. The outermost spans come first."""
+    depths = {s: sum(t != s and t[0] <= s[0] and s[1] <= t[1] for t in spans) for s in spans}
+    bars: list[str | None] = [None] * min(max(depths.values(), default=-1) + 1, _MOST_LEVELS)
+    for (first, last), depth in depths.items():
+        if first <= number <= last and depth < len(bars):
+            word = "and" if last == first + 1 else "to"
+            text = (
+                f"ops {first + 1} {word} {last + 1} cancel" if first < last else "changes nothing"
+            )
+            bars[depth] = text if number == first or is_first_shown else ""
+    return tuple(bars)
+
+
+def _path(chain: Chain, index: Index) -> list[Index | Value]:
+    """What a cell of the output was at each stage, from the input or from where it was filled."""
+    path: list[Index | Value] = [index]
+    for op in reversed(chain.ops):
+        path.insert(0, origins([op], [path[0]])[0] if isinstance(path[0], tuple) else path[0])
+    return path
+
+
+def _strip(
+    chain: Chain,
+    example: Chain,
+    options: Options,
+    spans: Sequence[Span],
+    path: Sequence[Index | Value],
+    cells: int,
+) -> list[Panel]:
+    stages, count = Stages(example, options.label, options.overlay), len(chain.ops) + 1
+    shown = [k for k in range(count) if min(k, count - 1 - k) < _MOST_STAGES // 2]
+    panels = []
+    for k, before in zip(shown, [-1, *shown], strict=False):
+        title = f"{k}. {call_text(chain.ops[k - 1]).replace('(x, ', '(', 1)}" if k else "input"
+        marked = path[k] if path else None
+        panel = stages.panel(
+            k, title, cells // len(shown), marked if isinstance(marked, tuple) else None
+        )
+        skipped = f", after {k - before - 1} ops that are not shown" if k > before + 1 else ""
+        bars = _bars(spans[:_MOST_CELLS], k - 1, bool(skipped))
+        panels.append(replace(panel, subtitle=panel.subtitle + skipped, spans=bars))
+    return panels
+
+
+def of_chain(chain: Chain, options: Options) -> Picture:
+    if len(chain.steps) == 1 and isinstance(op := chain.steps[0], ops.Transform):
+        return of_layout(chain, op.index_map, options)
+    example, notes = _at_example(chain, options.sizes)
+    strip = _strip(chain, example, options, _cancelling(chain, TRUE, _NO_SOLVER), (), _MOST_CELLS)
+    with suppress(LayoutError):
+        notes += [f"It assumes that {fact}." for fact in chain.assumptions]
+    notes += Stages(example, overlay=options.overlay).overlay_note()
+    return Picture(f"{chain.dtype} {chain.input_shape} → {chain.output_shape}", notes, [strip])
+
+
+def _path_text(path: Sequence[Index | Value]) -> str:
+    cells = [(k, x) for k, x in enumerate(path) if isinstance(x, tuple)]
+    start = f"op {cells[0][0]} writes {path[0]} at " if cells[0][0] else "input "
+    texts = [index_text(x) for _, x in cells]
+    texts[5:-4] = ["..."] * bool(texts[5:-4])
+    return f"The marked cell's path: {start}{' → '.join(texts)}"
+
+
+def of_verdict(verdict: Verdict, options: Options, most_cells: int = _MOST_CELLS) -> Picture:
+    title, *notes = (line.strip() for line in str(verdict).splitlines())
+    picture, claim, failure = Picture(title, notes), verdict.claim, verdict.counterexample
+    if claim is None:
+        return picture
+    sizes = (
+        {ex.size_var(name): n for name, n in failure.sizes.items()} if failure else options.sizes
+    )
+    chains = [claim.left] if claim.is_identity else [claim.left, claim.right]
+    for chain in chains:
+        # An op may be invalid at the counterexample's sizes, and then there are no cells to draw.
+        with suppress(LayoutError):
+            given = chain.with_sizes(sizes) if failure else chain
+            if failure and given.indices:
+                given = given.with_indices({g.name: failure.indices[g.name] for g in given.indices})
+            example, said = _at_example(given, sizes, TRUE if failure else claim.when)
+            path = _path(example, failure.index) if failure and failure.index is not None else []
+            spans = _cancelling(chain, claim.when, DEFAULT_BUDGET.glance())
+            if verdict and claim.is_identity and chain.ops:
+                spans = list(dict.fromkeys([*spans, (0, len(chain.ops) - 1)]))
+            strip = _strip(chain, example, options, spans, path, most_cells // len(chains))
+            picture.strips.append(strip)
+            picture.notes += [x for x in said if x not in picture.notes] + [
+                _path_text(path) for _ in path[:1]
+            ]
+    return picture

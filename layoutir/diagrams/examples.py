@@ -1,0 +1,64 @@
+"""Sizes and index arrays at which a symbolic chain makes a good picture."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from layoutir.arith import expr as ex
+from layoutir.arith.domain import Domain
+from layoutir.arith.evaluate import evaluate
+from layoutir.arith.expr import Expr, IntLike
+from layoutir.arith.search import find
+from layoutir.arith.sizes import constant_shape
+from layoutir.errors import LayoutError
+from layoutir.ir.chain import Chain
+
+_MOST_INDICES = 1 << 22
+
+
+def _guesses(sizes: Sequence[Expr], shapes: Sequence[IntLike]) -> Iterator[dict[Expr, int]]:
+    """A tiled axis gets a whole tile and a ragged one; then whole tiles are tried."""
+    divisions = [x for x in ex.walk(*map(ex.as_expr, shapes)) if x.op in ex.DIVISIONS]
+    tiles = {size for x in divisions for size in ex.variables(x.args[1])}
+    periods = dict.fromkeys(sizes, 1)
+    for x in divisions:
+        for size in ex.variables(x.args[0], kind="size"):
+            periods[size] = max(
+                periods.get(size, 1), x.args[1].leaf if x.args[1].op == "const" else 4
+            )
+    plain = {1: 12, 2: 5}.get(len(sizes), 2)
+    for whole, more in itertools.product((False, True), range(9)):
+        yield {
+            size: 4
+            if size in tiles
+            else (plain if k == 1 else 2 * k if whole else k + k // 4 + 1 + k * (len(sizes) == 1))
+            + more
+            for size, k in periods.items()
+        }
+
+
+def example_sizes(
+    sizes: Sequence[Expr], shapes: Sequence[IntLike], condition: Expr, given: Mapping[Expr, int]
+) -> dict[Expr, int]:
+    for guess in _guesses(sizes, shapes):
+        with suppress(LayoutError):
+            if evaluate(condition, values := {**guess, **given}):
+                return values
+    fixed = ex.all_of([condition, *(ex.eq(size, n) for size, n in given.items())])
+    return {**dict.fromkeys(sizes, 2), **(find(fixed, Domain()).point or {}), **given}
+
+
+def with_example_indices(chain: Chain) -> Chain:
+    rng, arrays = np.random.default_rng(0), {}
+    for array in chain.indices:
+        shape = constant_shape(array.shape, "a picture")
+        if math.prod(shape) > _MOST_INDICES:
+            raise LayoutError(f"`{array.name}` is too large to make up; draw it at smaller sizes")
+        limits = constant_shape(chain.signature.limits[array.name], "a picture")
+        arrays[array.name] = rng.integers(0, max(min(limits, default=4), 1), shape)
+    return chain.with_indices(arrays) if arrays else chain

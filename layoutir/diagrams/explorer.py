@@ -1,0 +1,56 @@
+"""A picture with a slider for each size, in Jupyter."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from layoutir.diagrams.chains import example_of
+from layoutir.diagrams.diagram import draw, layout_chain
+from layoutir.diagrams.overlays import NAMES
+from layoutir.diagrams.stages import LABELS
+from layoutir.diagrams.svg import escaped
+from layoutir.errors import LayoutError
+from layoutir.ir.binding import known_sizes
+from layoutir.ir.chain import Chain
+
+
+def explore(subject: Any, shape: Any = None, dtype: Any = None, **sizes: int) -> Any:
+    """A widget for a chain, or a map on a shape. Each name in them, a tile's too, gets a slider.
+
+    `explore("lambda i: [i // t, i % t]", ["n"], n=14, t=4)` starts at those values.
+    """
+    try:
+        import ipywidgets as widgets
+    except ImportError:
+        raise LayoutError(
+            "the explorer takes ipywidgets; run: pip install 'tvm-layoutir[notebook]'"
+        ) from None
+    is_chain = isinstance(subject, Chain)
+    chain = subject if is_chain else layout_chain(subject, shape, dtype, None)[0]
+    sliders = {
+        size.leaf: widgets.IntSlider(value, 1, max(4 * value, 32), description=size.leaf)
+        for size, value in example_of(chain, known_sizes(chain.sizes, sizes)).items()
+    }
+    label = widgets.Dropdown(options=LABELS, description="label")
+    overlay = widgets.Dropdown(
+        options=[("none", None), *((x, x) for x in NAMES)], description="overlay"
+    )
+    picture, controls = widgets.HTML(), [*sliders.values(), label, overlay]
+
+    def update(_: Any = None) -> None:
+        values = {name: slider.value for name, slider in sliders.items()}
+        try:
+            given = {
+                "dtype": dtype,
+                "label": label.value,
+                "overlay": overlay.value,
+                "sizes": values,
+            }
+            picture.value = draw(subject, None if is_chain else shape, **given).svg()
+        except LayoutError as error:
+            picture.value = f"<pre>{escaped(str(error))}</pre>"
+
+    for control in controls:
+        control.observe(update, "value")
+    update()
+    return widgets.VBox([widgets.HBox(controls, layout={"flex_flow": "row wrap"}), picture])

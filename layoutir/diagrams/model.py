@@ -1,0 +1,78 @@
+"""What a picture holds, apart from how it is rendered."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+Index = tuple[int, ...]
+
+
+class Kind(enum.Enum):
+    DATA = "data"
+    DROPPED = "dropped"
+    PROMISED = "promised"
+    PADDING = "padding"
+    UNDEFINED = "undefined"
+
+
+@dataclass(frozen=True)
+class Cell:
+    kind: Kind
+    label: str
+    """For padding, its value if it has one."""
+    colour: int = 0
+    key: str = ""
+    """Cells with one key are partners."""
+    tip: str = ""
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A tensor. `shown` has the indices that are drawn on each axis; the others are elided."""
+
+    title: str
+    shape: Index
+    shown: tuple[Index, ...]
+    cells: Mapping[Index, Cell]
+    subtitle: str = ""
+    periods: Index = ()
+    """For each axis, the cells between two tile borders; 0 for none."""
+    marked: Index | None = None
+    spans: tuple[str | None, ...] = ()
+    """A bar for each level of cancelling spans: its caption, "" to go on, or None for no bar."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One op of a graph. `inputs` are the rows that it reads."""
+
+    name: str
+    detail: str
+    role: str
+    inputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Listing:
+    title: str
+    steps: tuple[Step, ...]
+
+
+@dataclass
+class Picture:
+    title: str
+    notes: list[str] = field(default_factory=list)
+    strips: list[list[Panel]] = field(default_factory=list)
+    """In a strip, each panel is made from the one before it."""
+    memory: Panel | None = None
+    listings: list[Listing] = field(default_factory=list)
+
+
+def with_gaps(shown: Index, extent: int) -> list[int | None]:
+    """The indices of an axis, with None where some are left out."""
+    slots: list[int | None] = []
+    for previous, index in zip((-1, *shown), (*shown, extent), strict=True):
+        slots += [None] * (index > previous + 1) + [index] * (index < extent)
+    return slots

@@ -1,0 +1,27 @@
+"""`Layout`: an index map that knows where it comes from, and what its padding must hold."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from layoutir.ir.index_map import IndexMap
+
+ZEROS = "must hold zeros"
+
+
+class Layout(IndexMap):
+    __slots__ = ("name", "origin", "padding")
+
+    def __init__(self, mapping: Any, name: str, origin: str, padding: str) -> None:
+        super().__init__(mapping)
+        self.name, self.origin, self.padding = name, origin, padding
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Layout, (IndexMap(self), self.name, self.origin, self.padding)
+
+    @property
+    def facts(self) -> list[str]:
+        return [f"Source: {self.origin}", f"Padding {self.padding}."]
+
+    def __repr__(self) -> str:
+        return "\n".join([f"IndexMap({self})", *(f"# {fact}" for fact in self.facts)])

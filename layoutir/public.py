@@ -1,0 +1,79 @@
+"""Every name of the top-level package."""
+
+# Inside an elementwise function, NumPy's own functions work on cells.
+from numpy import ceil, clip, floor, maximum, minimum, rint, round, sqrt, trunc, where
+
+from layoutir import layouts
+from layoutir.api import compile, lift, lower, minimize, prove_equivalent, prove_identity, relayout
+from layoutir.arith.tracing import ceildiv
+from layoutir.diagrams import draw, explore
+from layoutir.eager import cast, elementwise, getitem, xla_gather
+from layoutir.errors import (
+    IndexRangeError,
+    LayoutError,
+    LiftError,
+    ParseError,
+    PlanError,
+    PromiseError,
+    RefusedError,
+    UndecidedError,
+)
+from layoutir.ir.chain import Chain
+from layoutir.ir.index_map import IndexMap
+from layoutir.ir.indices import Indices
+from layoutir.ir.values import undef
+from layoutir.simplify import (
+    Counterexample,
+    Verdict,
+    decompose_indexing,
+    fuse_transforms,
+    split_transforms,
+)
+from layoutir.syntax.reader import load, parse
+
+__all__ = [
+    "Chain",
+    "Counterexample",
+    "IndexMap",
+    "IndexRangeError",
+    "Indices",
+    "LayoutError",
+    "LiftError",
+    "ParseError",
+    "PlanError",
+    "PromiseError",
+    "RefusedError",
+    "UndecidedError",
+    "Verdict",
+    "cast",
+    "ceil",
+    "ceildiv",
+    "clip",
+    "compile",
+    "decompose_indexing",
+    "draw",
+    "elementwise",
+    "explore",
+    "floor",
+    "fuse_transforms",
+    "getitem",
+    "layouts",
+    "lift",
+    "load",
+    "lower",
+    "maximum",
+    "minimize",
+    "minimum",
+    "parse",
+    "prove_equivalent",
+    "prove_identity",
+    "relayout",
+    "rint",
+    "round",
+    "split_transforms",
+    "sqrt",
+    "trunc",
+    "undef",
+    "where",
+    "xla_gather",
+]

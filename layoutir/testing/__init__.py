@@ -1,0 +1,33 @@
+"""Assertions for other projects' tests. pytest loads this at start-up, so it imports nothing yet."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import layoutir
+
+if TYPE_CHECKING:
+    from layoutir.simplify import Verdict
+
+__all__ = ["assert_equivalent", "assert_identity"]
+
+
+def _proved(verdict: Verdict) -> Verdict:
+    __tracebackhide__ = True
+    if not verdict:
+        from layoutir.claims import small_diagram
+
+        raise AssertionError(f"{verdict}\n{small_diagram(verdict)}".strip())
+    return verdict
+
+
+def assert_identity(chain: Any, when: Any = None, *, budget: int | None = None) -> Verdict:
+    """Fail unless a `Chain` or `PrimFunc` is proved to give back its input. "Unknown" fails."""
+    __tracebackhide__ = True
+    return _proved(layoutir.prove_identity(chain, when, budget=budget))
+
+
+def assert_equivalent(a: Any, b: Any, when: Any = None, *, budget: int | None = None) -> Verdict:
+    """Fail unless two chains or `PrimFunc`s are proved equal. "Unknown" fails."""
+    __tracebackhide__ = True
+    return _proved(layoutir.prove_equivalent(a, b, when, budget=budget))

@@ -1,0 +1,24 @@
+"""Every notebook runs, and is saved with its pictures."""
+
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.support.kernels import needs
+
+NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
+
+
+def pictures(notebook):
+    outputs = (output for cell in notebook.cells for output in cell.get("outputs", ()))
+    return sum("<svg" in output.get("data", {}).get("text/html", "") for output in outputs)
+
+
+@needs("g++", "qemu-hexagon", "ld.lld")
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_notebooks(path):
+    notebook = nbformat.read(path, 4)
+    saved = pictures(notebook)
+    assert pictures(NotebookClient(notebook, timeout=300).execute()) == saved > 0
