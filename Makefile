@@ -4,17 +4,22 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo -n)
 
-.PHONY: setup emulators demo test lint bench bench-cuda bench-hexagon bench-indexing bench-primitives bench-proofs bench-relax
+.PHONY: setup emulators demo notebooks test lint bench bench-cuda bench-hexagon bench-indexing bench-primitives bench-proofs bench-relax
 
 setup: $(READY)
 
-$(READY): pyproject.toml
+$(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[dev]'
 	touch $@
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
+
+notebooks: $(READY)
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable '.[notebook]'
+	$(BIN)/jupyter trust notebooks/*.ipynb
+	$(BIN)/jupyter lab notebooks
 
 # Without these, the Hexagon tests skip.
 emulators:
@@ -23,7 +28,7 @@ emulators:
 	|| echo "To test Hexagon kernels too, run: sudo apt-get install qemu-user lld"
 
 test: $(READY) emulators
-	$(BIN)/python -m pytest -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -44,7 +49,6 @@ bench-indexing: $(READY)
 	$(BIN)/python -m benchmarks.indexing
 
 bench-relax: $(READY)
-	$(BIN)/python -m pip install --quiet --editable '.[bench]'
 	$(BIN)/python -m benchmarks.relax_pass
 
 bench-proofs: $(READY)

@@ -2,9 +2,13 @@
 
 import doctest
 import importlib
+import os
 import pkgutil
 import re
 import runpy
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,7 +20,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def blocks_of(page):
-    blocks = re.findall(r"```(python|lir)\n(.*?)```", page.read_text(), re.S)
+    blocks = re.findall(r"```(python|lir|sh)\n(.*?)```", page.read_text(), re.S)
     if "on this page is one script" in page.read_text():
         return [("python", "\n\n".join(code for _, code in blocks))]
     return blocks
@@ -29,11 +33,24 @@ BLOCKS = [
 ]
 
 
+def run_commands(code, folder):
+    """All but `make`, which is how these tests themselves are run."""
+    for name in ("proofs", "examples"):
+        shutil.copytree(ROOT / name, folder / name)
+    targets = re.findall(r"(?m)^make ([\w-]+)", code)
+    assert all(f"\n{target}:" in (ROOT / "Makefile").read_text() for target in targets)
+    script = re.sub(r"(?m)^make .*|\.venv/bin/", "", code)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(["sh", "-ec", script], cwd=folder, env=os.environ | {"PATH": path}, check=True)
+
+
 @pytest.mark.parametrize(("language", "code"), BLOCKS)
 def test_code_blocks(language, code, tmp_path):
     path = tmp_path / f"example.{language}"
     path.write_text(code)
-    if language == "lir":
+    if language == "sh":
+        run_commands(code, tmp_path)
+    elif language == "lir":
         assert main(["prove", str(path)]) == 0
     else:
         assert "assert" in code
@@ -46,6 +63,11 @@ def test_docstrings():
     ]
     results = [doctest.testmod(module) for module in modules]
     assert sum(r.attempted for r in results) > 10 and not any(r.failed for r in results)
+
+
+def test_the_api_page_names_everything():
+    page = (ROOT / "docs" / "api.md").read_text()
+    assert [name for name in lir.__all__ if not re.search(rf"`{name}\b", page)] == []
 
 
 def test_the_demo(capsys):

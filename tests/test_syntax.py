@@ -118,6 +118,20 @@ def test_errors_give_the_place_and_the_fix(body, complaint):
         ("a = \0", "null"),
         ("a = " + "(" * 5000, "nested|parentheses"),
         ("a0 = n\n" + "".join(f"a{k + 1} = a{k} * a{k}\n" for k in range(60)), "expands"),
+        (
+            "m = IndexMap(lambda i: [i])\ndef f(x: Tensor[4]):\n"
+            + "    m = m.then(m)\n" * 60
+            + "    return x",
+            "joins at most",
+        ),
+        (
+            "def f(x: Tensor[" + "*".join(f"(a{k}+b{k})" for k in range(40)) + "]):\n    return x",
+            "terms",
+        ),
+        (
+            "def f(x: Tensor[4]):\n" + "    x = pad(x, [(0, 0, 2**250)])\n" * 99 + "    return x",
+            "bits",
+        ),
         ("a0 = [1]\n" + "".join(f"a{k + 1} = [a{k}, a{k}]\n" for k in range(60)), "items"),
         (
             "def f0(x: Tensor[4]):\n    return flip(x)\n"
@@ -127,7 +141,7 @@ def test_errors_give_the_place_and_the_fix(body, complaint):
             "at most 10000 ops",
         ),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_refused_files(text, complaint):
     with pytest.raises(lir.ParseError, match=complaint):

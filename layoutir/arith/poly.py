@@ -17,6 +17,9 @@ from functools import reduce
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr
 from layoutir.arith.tables import Table
+from layoutir.errors import UndecidedError
+
+MAX_PRODUCT_TERMS = 4096
 
 
 class Atom:
@@ -159,6 +162,10 @@ class Poly:
     def __mul__(self, other: Poly | int) -> Poly:
         if isinstance(other, int):
             return ZERO.plus(self, other)
+        if len(self.terms) * len(other.terms) > MAX_PRODUCT_TERMS:
+            raise UndecidedError(
+                f"a product expands to over {MAX_PRODUCT_TERMS} terms; name its factors as sizes"
+            )
         total = (self * other.const).plus(Poly(other.terms), self.const)
         for a, x in self.terms.items():
             for b, y in other.terms.items():

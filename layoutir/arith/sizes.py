@@ -16,6 +16,7 @@ from layoutir.errors import LayoutError
 Size = IntLike
 Shape = tuple[Size, ...]
 
+MAX_EXTENT_BITS = 8192
 MAX_RANK = 32
 
 
@@ -61,6 +62,8 @@ def to_shape(values: Any, what: str = "a shape") -> Shape:
 def check_shape(shape: Shape, what: str) -> None:
     if len(shape) > MAX_RANK:
         raise LayoutError(f"{what} has rank {len(shape)}; the limit is {MAX_RANK}")
+    if any(isinstance(n, int) and n.bit_length() > MAX_EXTENT_BITS for n in shape):
+        raise LayoutError(f"{what} has an extent wider than the limit, {MAX_EXTENT_BITS} bits")
     if any(isinstance(extent, int) and extent < 0 for extent in shape):
         raise LayoutError(f"{what} is {shape}, but an extent cannot be negative")
 

@@ -43,7 +43,9 @@ def shown_indices(
     if math.prod(shape) > most_cells:
         most_cells = min(most_cells, _MOST_OF_LARGE)
         limits = {1: [28, 1], 2: [min(most_columns * 2 // 3, 16), 10]}.get(len(shape), [4, 4])
-        most_cells = min(most_cells, 16 << sum(n > 1 for n in shape[:-2])) if shape[2:] else most_cells
+        most_cells = (
+            min(most_cells, 16 << sum(n > 1 for n in shape[:-2])) if shape[2:] else most_cells
+        )
     shown = []
     for axis, (extent, count) in enumerate(
         zip(shape, _counts(shape, most_cells, *limits), strict=True)

@@ -46,9 +46,7 @@ def of_report(report: Report) -> Picture:
             + _ROWS_AFTER
         )
         start = max(end - _MOST_ROWS, 0)
-        notes.append(
-            f"Ops {start + 1} to {start + _MOST_ROWS} of {len(before)} are shown, without constants."
-        )
+        notes.append(f"Ops {start + 1} to {start + _MOST_ROWS} of {len(before)} are shown.")
         before = before[start : start + _MOST_ROWS]
         names = {node.name for node in before}
         after = [node for node in after if node.name in names][:_MOST_ROWS]

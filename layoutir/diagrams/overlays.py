@@ -31,7 +31,7 @@ class Overlay:
         return cls(known, itemsize, width or _BYTES[known])
 
     def of(self, offset: int) -> tuple[int, int, str]:
-        """For the cell at an offset in memory: the number to show, its colour, and both in words."""
+        """For the cell at an offset: the number to show, its colour, and both in words."""
         unit, rest = divmod(offset * self.itemsize, self.width)
         if self.name == "lanes":
             return (lane := rest // self.itemsize), unit, f"lane {lane} of vector {unit}"

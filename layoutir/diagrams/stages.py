@@ -167,7 +167,7 @@ class Stages:
         marks = [(flat(cell, shape),) for cell in self._landmarks(stage)]
         (offsets,) = shown_indices((total,), self._affordable(_MEMORY_CELLS), marks)
         cells = self.cells(stage, [_unflattened(offset, shape) for offset in offsets]).values()
-        by_offset = {(k,): cell for k, cell in zip(offsets, cells, strict=True)}
+        by_offset: dict[Index, Cell] = {(k,): cell for k, cell in zip(offsets, cells, strict=True)}
         panel = Panel("memory order", (total,), (offsets,), by_offset, f"{total} cells")
         return replace(panel, periods=shape[-1:] if shape[1:] else ())
 

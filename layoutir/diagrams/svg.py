@@ -1,4 +1,4 @@
-"""A page as SVG. Attributes alone give the light picture; a style adds the dark one, and hovering."""
+"""A page as SVG. Attributes alone give the light picture, and a style adds the dark one."""
 
 from __future__ import annotations
 
@@ -57,40 +57,58 @@ def _style() -> str:
     )
 
 
-def _paint(attribute: str, role: str) -> str:
+def _tag(name: str, *content: str, **attributes: str | float) -> str:
+    """`content` is markup. In an attribute's name, `_` stands for `-`."""
+    text = "".join(
+        f' {key.strip("_").replace("_", "-")}="{escaped(x) if isinstance(x, str) else round(x, 1)}"'
+        for key, x in attributes.items()
+        if x != ""
+    )
+    return f"<{name}{text}>{''.join(content)}</{name}>" if content else f"<{name}{text}/>"
+
+
+def _paint(attribute: str, role: str) -> dict[str, str]:
     if role not in INKS:
-        return f'{attribute}="{ON_TINT}"'
-    return f'{attribute}="{INKS[role][0]}" class="{attribute[0]}-{role}"'
+        return {attribute: ON_TINT}
+    return {attribute: INKS[role][0], "class": f"{attribute[0]}-{role}"}
 
 
 def _square(x: float, y: float, square: Square, hatch: str) -> str:
-    cell, width = square.cell, square.width
+    cell, width, x, y = square.cell, square.width, round(x), round(y)
     is_hatched = cell.kind in (Kind.PADDING, Kind.PROMISED)
     fill = square.tint or (f"url(#{hatch})" if is_hatched else "none")
-    dashes = ' stroke-dasharray="3 2"' * (cell.kind is Kind.UNDEFINED)
-    ink = (
-        "" if square.tint else " " + _paint("fill", "ink" if cell.kind is Kind.PADDING else "faint")
-    )
-    key = f' data-key="{cell.key}"' * bool(cell.key)
-    return (
-        f'<g class="cell {cell.kind.value}"{key}><title>{escaped(cell.tip)}</title>'
-        f'<rect x="{x:.0f}" y="{y:.0f}" width="{width:g}" height="{CELL_HEIGHT}" fill="{fill}"{dashes}/>'
-        f'<text x="{x + width / 2:.0f}" y="{y + 15:.0f}" stroke="none"{ink}>{escaped(square.label)}</text></g>'
+    dashes = "3 2" * (cell.kind is Kind.UNDEFINED)
+    ink = {} if square.tint else _paint("fill", "ink" if cell.kind is Kind.PADDING else "faint")
+    return _tag(
+        "g",
+        _tag("title", escaped(cell.tip)),
+        _tag("rect", x=x, y=y, width=width, height=CELL_HEIGHT, fill=fill, stroke_dasharray=dashes),
+        _tag("text", escaped(square.label), x=x + width / 2, y=y + 15, stroke="none", **ink),
+        class_=f"cell {cell.kind.value}",
+        data_key=cell.key,
     )
 
 
 def _other(x: float, y: float, shape: Shape) -> str:
     if isinstance(shape, Text):
-        weight = ' font-weight="bold"' * shape.is_bold
-        place = f'x="{x:.0f}" y="{y:.0f}" font-size="{shape.size}"'
-        return f"<text {place} {_paint('fill', shape.role)}{weight}>{escaped(shape.text)}</text>"
+        font = {"font_size": str(shape.size), "font_weight": "bold" * shape.is_bold}
+        return _tag("text", escaped(shape.text), x=x, y=y, **font, **_paint("fill", shape.role))
     assert isinstance(shape, Frame | Line)
-    stroke = f'{_paint("stroke", shape.role)} stroke-width="{shape.thickness:g}"'
+    stroke = {**_paint("stroke", shape.role), "stroke_width": str(shape.thickness)}
     if isinstance(shape, Line):
         points = " ".join(f"{x + dx:.1f},{y + dy:.1f}" for dx, dy in shape.points)
-        return f'<polyline points="{points}" fill="none" {stroke}/>'
-    box = f'x="{x:.0f}" y="{y:.0f}" width="{shape.width:.0f}" height="{shape.height:.0f}"'
-    return f'<rect {box} rx="2" fill="{shape.tint or "none"}" {stroke}/>'
+        return _tag("polyline", points=points, fill="none", **stroke)
+    fill = shape.tint or "none"
+    return _tag("rect", x=x, y=y, width=shape.width, height=shape.height, rx=2, fill=fill, **stroke)
+
+
+def _hatching(name: str) -> str:
+    stripes = (
+        _tag("rect", width=width, height=6, **_paint("fill", role))
+        for width, role in ((6, "blank"), (1.5, "frame"))
+    )
+    placing = {"patternUnits": "userSpaceOnUse", "patternTransform": "rotate(45)"}
+    return _tag("pattern", *stripes, id=name, width=6, height=6, **placing)
 
 
 def render(page: Block, title: str) -> str:
@@ -99,22 +117,30 @@ def render(page: Block, title: str) -> str:
     # Pictures in one document must not share an id.
     hatch = f"hatch-{hashlib.sha256(others.encode()).hexdigest()[:6]}"
     squares = "\n".join(_square(x, y, s, hatch) for x, y, s in shapes if isinstance(s, Square))
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" class="layoutir" width="{width}" height="{height}" '
-        f'viewBox="0 0 {width} {height}" font-family="{_FONTS}" role="img" aria-label="{escaped(title[:500])}" '
-        f'style="max-width:100%;height:auto" onmouseover="{escaped(_ON_HOVER)}">\n<style>{_style()}</style>\n'
-        f'<pattern id="{hatch}" width="6" height="6" patternUnits="userSpaceOnUse" patternTransform="rotate(45)">'
-        f'<rect width="6" height="6" {_paint("fill", "blank")}/><rect width="1.5" height="6" {_paint("fill", "frame")}/></pattern>\n'
-        f'<rect width="{width}" height="{height}" rx="6" {_paint("fill", "card")}/>\n'
-        f'<g font-size="{CELL_FONT}" text-anchor="middle" fill="{ON_TINT}" stroke="#7b8490" stroke-width="0.7" pointer-events="all">\n{squares}</g>\n'
-        f'<g pointer-events="none">{others}</g>\n'
-        f'<text x="{MARGIN}" y="{height - 9}" font-size="11" fill="{INKS["mark"][0]}" class="readout f-mark"></text></svg>\n'
+    cells = {"text_anchor": "middle", "fill": ON_TINT, "stroke": "#7b8490", "pointer_events": "all"}
+    readout = _paint("fill", "mark") | {"class": "readout f-mark"}
+    return _tag(
+        "svg",
+        _tag("style", _style()),
+        _hatching(hatch),
+        _tag("rect", width=width, height=height, rx=6, **_paint("fill", "card")),
+        _tag("g", squares, font_size=CELL_FONT, stroke_width=0.7, **cells),
+        _tag("g", others, pointer_events="none"),
+        _tag("text", "", x=MARGIN, y=height - 9, font_size=11, **readout),
+        xmlns="http://www.w3.org/2000/svg",
+        class_="layoutir",
+        width=width,
+        height=height,
+        viewBox=f"0 0 {width} {height}",
+        font_family=_FONTS,
+        role="img",
+        aria_label=title[:500],
+        style="max-width:100%;height:auto",
+        onmouseover=_ON_HOVER,
     )
 
 
 def as_page(svg: str, title: str) -> str:
-    return (
-        '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
-        f'<meta name="color-scheme" content="light dark"><title>{escaped(title[:200])}</title></head>\n'
-        f"<body>\n{svg}</body></html>\n"
-    )
+    metas = _tag("meta", charset="utf-8"), _tag("meta", name_="color-scheme", content="light dark")
+    head = _tag("head", *metas, _tag("title", escaped(title[:200])))
+    return f"<!DOCTYPE html>\n{_tag('html', head, _tag('body', svg), lang='en')}\n"

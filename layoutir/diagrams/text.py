@@ -28,7 +28,7 @@ def _grids(panel: Panel, text_of: Callable[[Cell], str]) -> Iterator[str]:
     slots = [with_gaps(*axis) for axis in zip(panel.shown, panel.shape, strict=True)]
 
     def row(start: Index) -> list[str]:
-        return [("." * 2 if i is None else labels[*start, i]).rjust(width) for i in slots[-1]]
+        return [("." * 2 if i is None else labels[(*start, i)]).rjust(width) for i in slots[-1]]
 
     if not labels or not panel.shape:
         yield labels.get((), "no cells")

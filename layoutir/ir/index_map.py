@@ -36,6 +36,7 @@ from layoutir.ir.access import at, axes
 from layoutir.ir.placement import Placement, analyse, place
 from layoutir.ir.region import Region
 
+MAX_STAGES = 10_000
 T = TypeVar("T")
 
 
@@ -158,6 +159,8 @@ class IndexMap(hooks.Drawn):
 
     @classmethod
     def _from_stages(cls, stages: tuple[Formula | Inverse, ...]) -> IndexMap:
+        if len(stages) > MAX_STAGES:
+            raise LayoutError(f"a map joins at most {MAX_STAGES} maps; use several transforms")
         result = cls.__new__(cls)
         result._stages = stages
         return result

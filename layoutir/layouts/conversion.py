@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -41,10 +41,11 @@ def _direct_map(chain: Chain) -> IndexMap:
 def _in_one_op(chain: Chain, pad_value: Any) -> Chain:
     """Padding that is known to hold the right value need not be dropped and written again."""
     start = Chain(chain.input_shape, chain.dtype).extended(chain.assumptions)
-    for guess in (
+    guesses: list[Callable[[], Chain]] = [
         lambda: start.transform_layout(_direct_map(chain), pad_value),
         lambda: start.inv_transform_layout(_direct_map(chain.inverse()), chain.output_shape),
-    ):
+    ]
+    for guess in guesses:
         with suppress(LayoutError):
             if prove_equivalent(chain, found := guess()):
                 return found
@@ -58,8 +59,8 @@ def convert(src: Any, dst: Any, shape: Any, dtype: Any = "float32", pad_value: A
     in another order, they are matched by name. The chain relies on the source's padding only
     where that layout's contract says that it holds zeros.
 
-    >>> len(convert("nChw8c", "nChw16c", (1, 32, 5, 5)).ops), convert("nchw", "NCHW", (1, 3, 2, 2)).ops
-    (1, ())
+    >>> [op.name for op in convert("nChw8c", "nChw16c", (1, 20, 5, 5)).ops]
+    ['transform_layout']
     """
     logical = to_shape(shape)
     first, last = _map(src, dtype, logical), _map(dst, dtype, logical)

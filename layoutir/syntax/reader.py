@@ -23,6 +23,7 @@ from layoutir.syntax.arguments import ArgumentReader, Bits, located, plain_name
 from layoutir.syntax.program import CLAIM_KINDS, Claim, Program
 
 MAX_FILE_BYTES = 4 << 20
+MAX_CALLED_OPS = 500_000
 
 _METHODS = {
     name: name
@@ -130,6 +131,7 @@ class _FileReader:
         self._functions: dict[str, ast.FunctionDef] = {}
         self._chains: dict[str, Chain] = {}
         self._in_progress: list[str] = []
+        self._called_ops = 0
         for statement in module.body:
             assignment = _assignment(statement)
             name = assignment[0] if assignment else getattr(statement, "name", None)
@@ -275,6 +277,11 @@ class _FileReader:
             if len(operands) != 1 + len(callee.indices) or node.keywords:
                 others = ", ".join(array.name for array in callee.indices) or "nothing else"
                 raise LayoutError(f"`{name}` takes one tensor and {others}")
+            self._called_ops += len(callee.steps)
+            if self._called_ops > MAX_CALLED_OPS:
+                raise LayoutError(
+                    f"calls expand to over {MAX_CALLED_OPS} ops in all; split the file"
+                )
             arrays = [to_indices(body.arguments.value(g), "an index array") for g in operands[1:]]
             return chain.then(_instantiated(callee, chain, arrays))
         method = getattr(chain, _METHODS[name])

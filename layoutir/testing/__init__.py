@@ -1,4 +1,4 @@
-"""Assertions for other projects' tests. pytest loads this at start-up, so it imports nothing yet."""
+"""Assertions for other projects' tests. pytest loads this at start-up, so it imports little."""
 
 from __future__ import annotations
 
