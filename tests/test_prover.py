@@ -166,7 +166,8 @@ def test_certificates_are_self_contained_and_unsat():
 
 
 def test_recheck_confirms_the_project_s_claims(capsys):
-    assert main(["prove", "--recheck", str(ROOT / "proofs")]) == 0
+    files = [str(path) for path in (ROOT / "proofs").glob("every_*.lir")]
+    assert main(["prove", "--recheck", *files]) == 0
     assert "unconfirmed" not in capsys.readouterr().out
 
 

@@ -22,6 +22,7 @@ from tests.support.relax_graphs import (
     R,
     module_of,
     ops_of,
+    random_flow,
     random_module,
     rolled,
     runner,
@@ -123,6 +124,11 @@ def test_random_graphs(seed):
     assert all(rewrite.outcome != "unchanged" for rewrite in report.rewrites)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_random_elementwise_ops_between_layouts(seed):
+    simplified(random_flow(seed), (2,))
+
+
 def test_each_kind_of_result():
     weights = relax.const(np.arange(64 * 48, dtype="float32").reshape(48, 64))
 
@@ -182,6 +188,23 @@ def test_layouts_flow_with_their_padding(function, padding, left):
 
     result, report = simplified(module_of(body, PACK.output_shape))
     assert ops_of(result)[1:-1] == left and "relaid" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("function", "kept", "left"),
+    [
+        (R.exp, 60, ["exp"]),
+        (lambda x: R.add(x, relax.const(np.arange(64, dtype="float32"))), 60, ["add"]),
+        (lambda x: R.add(x, relax.const(2.0)), 62, ["relayout", "add"]),
+        (R.exp, 62, ["relayout", "exp"]),
+    ],
+)
+def test_padding_that_nobody_needs_is_not_made(function, kept, left):
+    def body(_, x):
+        padded = R.nn.pad(R.permute_dims(x), [0, 0, 0, 4], pad_value=1)
+        return R.permute_dims(R.strided_slice(function(padded), [1], [0], [kept]))
+
+    assert ops_of(simplified(module_of(body, (60, 7)))[0]) == left
 
 
 def test_a_minimum_cut_places_the_moves():

@@ -125,7 +125,7 @@ def test_errors_give_the_place_and_the_fix(body, complaint):
             "joins at most",
         ),
         (
-            "def f(x: Tensor[" + "*".join(f"(a{k}+b{k})" for k in range(40)) + "]):\n    return x",
+            f"def f(x: Tensor[{'*'.join(f'(a{k}+b{k})' for k in range(40))}]):\n return flip(x)",
             "terms",
         ),
         (

@@ -14,7 +14,7 @@ _PADDING_MARKS = "xyzwvu"
 
 
 def _boxed(title: str, lines: Sequence[str]) -> list[str]:
-    width = max(len(title) + 1, *map(len, lines), 0)
+    width = max(len(title) + 2, *map(len, lines), 0)
     top = f"┌{f'─ {title} ' if title else ''}".ljust(width + 3, "─")
     return [f"{top}┐", *(f"│ {line.ljust(width)} │" for line in lines), f"└{'─' * (width + 2)}┘"]
 

@@ -11,8 +11,10 @@ from fractions import Fraction
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import FALSE, TRUE, Expr
+from layoutir.arith.search import find
 from layoutir.arith.sizes import same_shape
 from layoutir.errors import LayoutError
+from layoutir.ir.access import cells_of
 from layoutir.ir.chain import Chain
 from layoutir.ir.promises import Assumption
 from layoutir.ir.region import Region
@@ -84,6 +86,13 @@ class Contents:
             except LayoutError:
                 self._known[node] = {}
         return self._known[node]
+
+    def held_in(self, node: Node, cells: Expr) -> Constant | None:
+        """The value that all of these cells are proved to hold."""
+        for value, where in self.of(node).items():
+            if find(ex.all_of([cells, ex.negate(where)]), cells_of(node.extents)).is_empty:
+                return value
+        return None
 
     def assumed(self, node: Node, depth: int = 0) -> Chain:
         """An empty chain on the node, with what is known of it as assumptions."""

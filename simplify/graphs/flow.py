@@ -1,7 +1,7 @@
 """Let a layout flow through elementwise ops, wherever a minimum cut says that fewer bytes move.
 
-An op that changes layout has its inputs packed and its result unpacked. That is right whatever the
-cut is, and the collapse of regions then cancels those moves against their neighbours.
+An op that changes layout has its inputs moved there and its result moved back. The collapse of
+regions then cancels those moves against their neighbours.
 """
 
 from __future__ import annotations
@@ -14,23 +14,27 @@ import networkx as nx
 
 from layoutir.arith import expr as ex
 from layoutir.arith.evaluate import evaluate
-from layoutir.arith.expr import TRUE, IntLike
+from layoutir.arith.expr import IntLike
+from layoutir.arith.search import find
 from layoutir.arith.sizes import product, same_shape
 from layoutir.errors import LayoutError
-from layoutir.ir import ops
-from layoutir.ir.access import Read, axes
+from layoutir.ir.access import cells_of
 from layoutir.ir.chain import Chain
-from layoutir.ir.values import Constant, Value, numpy_dtype, to_value, undef
+from layoutir.ir.values import Constant, Value, numpy_dtype, undef
 from layoutir.simplify.exact import simplest_access
 from layoutir.simplify.graphs.contents import result_of, scalar_of
 from layoutir.simplify.graphs.graph import Graph, Move, Node, Opaque, Path, Pointwise
-from layoutir.simplify.graphs.paths import Tracer, shortest, without_promises
-from layoutir.simplify.prover import prove_identity
+from layoutir.simplify.graphs.other_layouts import OtherLayout, Unpacked, layouts_from, zero_of
+from layoutir.simplify.graphs.paths import Tracer
 
-_PACKING = (ops.Pad, ops.Transform, ops.Reshape, ops.Transpose, ops.Flip, ops.Roll)
 _USUAL_SIZE = 61
 _MOST_LAYOUTS = 8
-_AS_IT_IS, _PACKED = "as it is", "packed"
+_AS_IT_IS, _RELAID = "as it is", "relaid"
+# More than any graph moves, so that a cut which pays it is never chosen.
+_NEVER = 1 << 4096
+
+# The chains that leave each value. None stands for one that is joined with others.
+Exits = dict[Node, dict[Chain | None, None]]
 
 
 def _bytes(count: IntLike) -> int:
@@ -42,62 +46,41 @@ def _copy_cost(chain: Chain) -> int:
     return 2 * _bytes(product([numpy_dtype(chain.dtype).itemsize, *chain.output_shape]))
 
 
-def _zero(dtype: str) -> Value:
-    return to_value(0, dtype)
-
-
-@dataclass(frozen=True)
-class _Layout:
-    example: Chain
-
-    def pack(self, dtype: str, value: Value) -> Chain:
-        steps = (
-            replace(op, pad_value=value)
-            if isinstance(op, ops.Pad | ops.Transform) and op.pad_value is not None
-            else op
-            for op in self.example.ops
-        )
-        return Chain(self.example.input_shape, dtype).extended(steps)
-
-    def unpack(self, dtype: str, padding: Constant | None) -> Chain:
-        chain = self.pack(dtype, padding or _zero(dtype)).inverse()
-        return chain if padding else without_promises(chain)
-
-    def operand(self, node: Node, value: Value) -> Chain:
-        """It packs an operand, and leaves it narrow along the axes where it would only repeat."""
-        shape, pack = self.example.input_shape, self.pack(node.dtype, value)
-        if same_shape(node.extents, shape):
-            return pack
-        chain = node.chain.broadcast_to(shape).then(pack)
-        cases = simplest_access(chain).cases
-        indices = (x for case in cases if isinstance(case.result, Read) for x in case.result.index)
-        used, packed = ex.variables(*indices, *(case.guard for case in cases)), chain.output_shape
-        sizes = [
-            n if axis in used else 1 for axis, n in zip(axes(len(packed)), packed, strict=True)
-        ]
-        return chain.crop([0] * len(sizes), sizes)
-
-
 @dataclass(frozen=True)
 class Choice:
-    layout: _Layout
-    packed: frozenset[Node]
+    layout: OtherLayout
+    relaid: frozenset[Node]
     padding: dict[Node, Value]
-    """What the padding of each op, and of each operand, holds when it is packed."""
+    """What the padding of each op, and of each operand, holds; `undef` if that is not known."""
     saving: int
 
-    @property
-    def pads(self) -> bool:
-        chain = self.layout.example
-        return not same_shape((product(chain.input_shape),), (product(chain.output_shape),))
+
+class _Network:
+    """A node on the source's side of a cut stays as it is. An edge with no cost is never cut."""
+
+    def __init__(self) -> None:
+        self.edges, self.cost_as_it_is = nx.DiGraph(), 0
+        self.edges.add_nodes_from((_AS_IT_IS, _RELAID))
+
+    def pay(self, staying: object, relaid: object, cost: int) -> None:
+        known = self.edges.get_edge_data(staying, relaid, {"capacity": 0})["capacity"]
+        self.edges.add_edge(staying, relaid, capacity=known + cost)
+        self.cost_as_it_is += cost * (relaid == _RELAID)
+
+    def convert(
+        self, node: Node, users: Sequence[object], ends: Sequence[object], costs: Sequence[int]
+    ) -> None:
+        """Each form of a value, relaid or as it is, is paid for once, however many want it."""
+        self.pay(ends[0], (node, _RELAID), costs[0])
+        self.pay((node, _AS_IT_IS), ends[1], costs[1])
+        self.edges.add_edges_from(((node, _RELAID), user) for user in users if user != _AS_IT_IS)
+        self.edges.add_edges_from((user, (node, _AS_IT_IS)) for user in users)
 
 
 class _Component:
     """Elementwise ops of one shape that feed one another."""
 
-    def __init__(
-        self, graph: Graph, tracer: Tracer, nodes: Sequence[Node], exits: dict[Node, list[Chain]]
-    ) -> None:
+    def __init__(self, graph: Graph, tracer: Tracer, nodes: Sequence[Node], exits: Exits) -> None:
         self._graph, self._tracer, self._nodes, self._exits = graph, tracer, nodes, exits
         self._inside, self._shape = set(nodes), nodes[0].extents
         inputs = (x for node in nodes for x in node.inputs)
@@ -114,96 +97,84 @@ class _Component:
         is_free = source in self._graph.constants or self._tracer.view([(source, chain)])
         return 0 if is_free else _copy_cost(chain)
 
-    def _layouts(self) -> Iterator[_Layout]:
-        packs = [
-            (chain, False)
-            for node in self._nodes
-            for chain in self._exits.get(node, ())
-            if self._cost(node, chain)
+    def _layouts(self) -> Iterator[OtherLayout]:
+        leaving = ((x, chain) for x in self._nodes for chain in self._exits.get(x, ()) if chain)
+        feeding = (self._path(x) for x in self._operands if same_shape(x.extents, self._shape))
+        moves = [
+            (chain, paths is leaving)
+            for paths in (leaving, feeding)
+            for source, chain in paths
+            if self._cost(source, chain)
         ]
-        paths = (self._path(x) for x in self._operands if same_shape(x.extents, self._shape))
-        packs += [(chain, True) for source, chain in paths if self._cost(source, chain)]
         # With one move at its border, a layout could only put that move elsewhere.
-        for chain, is_inverse in list(dict.fromkeys(packs))[: _MOST_LAYOUTS * (len(packs) > 1)]:
-            with suppress(LayoutError):
-                if layout := self._layout(chain, is_inverse):
-                    yield layout
+        for chain, leaves in list(dict.fromkeys(moves))[: _MOST_LAYOUTS * (len(moves) > 1)]:
+            yield from layouts_from(chain, leaves, self._shape, self._tracer.budget)
 
-    def _layout(self, chain: Chain, is_inverse: bool) -> _Layout | None:
-        budget, zero = self._tracer.budget, _zero(chain.dtype)
-        assert isinstance(zero, Constant)
-        for form in (without_promises(chain), shortest(chain, budget)):
-            start = Chain(form.input_shape, form.dtype)
-            with suppress(LayoutError):
-                if is_inverse:
-                    form = start.extended(op.promising(zero) for op in form.ops).inverse()
-                if (
-                    all(isinstance(op, _PACKING) for op in form.ops)
-                    and all(getattr(op, "mode", "constant") == "constant" for op in form.ops)
-                    and form.requirement == TRUE
-                    and set(form.sizes) <= set(ex.variables(*self._shape))
-                    and prove_identity(
-                        form.then(_Layout(form).unpack(form.dtype, None)), budget=budget
-                    )
-                ):
-                    return _Layout(form)
-        return None
+    def _operand_padding(self, operand: Node, layout: OtherLayout) -> tuple[Value, int]:
+        """If there is a choice, a value with which relaying costs nothing; and the cost."""
+        (source, chain), contents = self._path(operand), self._tracer.contents
+        values: list[Value] = [*contents.of(source), undef, zero_of(operand.dtype)]
+        if isinstance(layout, Unpacked):
+            is_whole = same_shape(operand.extents, self._shape)
+            held = contents.held_in(operand, layout.padding_cells) if is_whole else None
+            values = [held or scalar_of(operand) or undef]
+        costs = {x: self._cost(source, chain.then(layout.operand(operand, x))) for x in values}
+        best = min(costs, key=lambda value: (costs[value], value is undef))
+        return best, costs[best]
 
-    def _operand_padding(self, operand: Node, layout: _Layout) -> tuple[Value, int]:
-        """A value with which packing costs nothing, if there is one; and the cost."""
-        (source, chain), zero = self._path(operand), _zero(operand.dtype)
-        for value in (*self._tracer.values_in(source), zero, undef):
-            if not self._cost(source, chain.then(layout.operand(operand, value))):
-                return value, 0
-        return zero, _copy_cost(layout.operand(operand, zero))
+    def _add_op(self, network: _Network, node: Node, layout: OtherLayout, padding: Value) -> None:
+        enter, leave = layout.enter(node.dtype, padding), layout.leave(node.dtype, padding)
+        users = [user for user in self._graph.users(node) if not isinstance(user.op, Move)]
+        wanting: list[object] = [x if x in self._inside else _AS_IT_IS for x in users]
+        wanting += [_AS_IT_IS] * self._graph.is_output(node)
+        is_lost = isinstance(layout, Unpacked) and padding is undef
+        network.convert(
+            node,
+            wanting,
+            (node, node),
+            (_copy_cost(enter), _NEVER if is_lost else _copy_cost(leave)),
+        )
+        # The op also runs on the padding.
+        growth = (_copy_cost(enter) - _copy_cost(leave)) // 2
+        network.pay(_AS_IT_IS, node, max(growth, 0) + 1)
+        twin = Node(node.name, Opaque(), (), leave.input_shape, node.dtype)
+        for chain in self._exits.get(node, ()):
+            if is_lost and (chain is None or _reads_undefined(leave.then(chain))):
+                network.pay(_AS_IT_IS, node, _NEVER)
+            elif chain is not None:
+                network.pay(node, _RELAID, self._cost(node, chain))
+                network.pay(_AS_IT_IS, node, self._cost(twin, leave.then(chain)))
 
-    def _cut(self, layout: _Layout) -> Choice:
-        network, padding, before = nx.DiGraph(), dict[Node, Value](), 0
-
-        def pay(start: object, end: object, cost: int) -> None:
-            known = network.get_edge_data(start, end, {"capacity": 0})["capacity"]
-            network.add_edge(start, end, capacity=known + cost)
-
-        def convert(
-            node: Node, users: Sequence[object], ends: Sequence[object], costs: Sequence[int]
-        ) -> None:
-            """Each form of a value is paid for once, however many users want it."""
-            pay(ends[0], (node, _PACKED), costs[0])
-            pay((node, _AS_IT_IS), ends[1], costs[1])
-            network.add_edges_from(((node, _PACKED), user) for user in users if user != _AS_IT_IS)
-            network.add_edges_from((user, (node, _AS_IT_IS)) for user in users)
-
+    def _cut(self, layout: OtherLayout) -> Choice:
+        network, padding = _Network(), dict[Node, Value]()
         for operand in self._operands:
-            padding[operand], packing = self._operand_padding(operand, layout)
+            padding[operand], relaying = self._operand_padding(operand, layout)
             users = self._graph.users(operand)
             is_ours = self._inside.issuperset(users) and not self._graph.is_output(operand)
-            before += (plain := self._cost(*self._path(operand)) if is_ours else 0)
+            plain = self._cost(*self._path(operand)) if is_ours else 0
             inside = [user for user in users if user in self._inside]
-            convert(operand, inside, (_AS_IT_IS, _PACKED), (packing, plain))
+            network.convert(operand, inside, (_AS_IT_IS, _RELAID), (relaying, plain))
         for node in self._nodes:
             operands = (padding.get(x) or scalar_of(x) for x in node.inputs)
             value = result_of(node, [x if isinstance(x, Constant) else None for x in operands])
-            padding[node], unpack = value or undef, layout.unpack(node.dtype, value)
-            costs = _copy_cost(layout.pack(node.dtype, undef)), _copy_cost(unpack)
-            others = [user for user in self._graph.users(node) if not isinstance(user.op, Move)]
-            wanting: list[object] = [x if x in self._inside else _AS_IT_IS for x in others]
-            convert(node, wanting + [_AS_IT_IS] * self._graph.is_output(node), (node, node), costs)
-            # The op also runs on the padding.
-            pay(_AS_IT_IS, node, (costs[0] - costs[1]) // 2 + 1)
-            twin = Node(node.name, Opaque(), (), unpack.input_shape, node.dtype)
-            for chain in self._exits.get(node, ()):
-                before += (plain := self._cost(node, chain))
-                pay(node, _PACKED, plain)
-                pay(_AS_IT_IS, node, self._cost(twin, unpack.then(chain)))
-        network.add_nodes_from((_AS_IT_IS, _PACKED))
-        after, (_, packed) = nx.minimum_cut(network, _AS_IT_IS, _PACKED)
-        return Choice(layout, frozenset(self._inside & packed), padding, before - after)
+            padding[node] = value or undef
+            self._add_op(network, node, layout, padding[node])
+        cost, (_, relaid) = nx.minimum_cut(network.edges, _AS_IT_IS, _RELAID)
+        return Choice(
+            layout, frozenset(self._inside & relaid), padding, network.cost_as_it_is - cost
+        )
 
     def choose(self) -> Choice | None:
         with suppress(LayoutError):
             best = max(map(self._cut, self._layouts()), key=lambda c: c.saving, default=None)
-            return best if best and best.saving > 0 and best.packed else None
+            return best if best and best.saving > 0 and best.relaid else None
         return None
+
+
+def _reads_undefined(chain: Chain) -> bool:
+    cells = cells_of(chain.output_shape, chain.requirement)
+    regions = (case for case in simplest_access(chain).regions() if case.result is undef)
+    return not find(ex.any_of(case.guard for case in regions), cells).is_empty
 
 
 def _components(graph: Graph) -> list[list[Node]]:
@@ -221,45 +192,39 @@ def _components(graph: Graph) -> list[list[Node]]:
 
 def choose_layouts(graph: Graph, tracer: Tracer) -> list[Choice]:
     """For components that share no move, since two could not both count on cancelling it."""
-    exits: dict[Node, list[Chain]] = {}
-    for node in filter(graph.is_result, graph.nodes):
-        (source, chain), *others = tracer.paths(node)
-        if not others and chain not in exits.setdefault(source, []):
-            exits[source].append(chain)
+    exits: Exits = {}
+    for node in (x for x in graph.nodes if graph.is_result(x) or x in tracer.stops):
+        for source, chain in (paths := tracer.paths(node)):
+            exits.setdefault(source, {})[None if paths[1:] else chain] = None
     choices, changed, read = [], set[Node](), set[Node]()
     for nodes in _components(graph):
         component = _Component(graph, tracer, nodes, exits)
         is_free = changed.isdisjoint(component.sources()) and read.isdisjoint(nodes)
         if is_free and (choice := component.choose()):
             choices.append(choice)
-            changed.update(choice.packed)
+            changed.update(choice.relaid)
             read.update(component.sources())
     return choices
 
 
 def with_layouts(graph: Graph, choices: Sequence[Choice]) -> Graph:
-    chosen = {node: choice for choice in choices for node in choice.packed}
-    new, packed, order = dict[Node, Node](), dict[tuple[Node, int], Node](), list[Node]()
+    chosen = {node: choice for choice in choices for node in choice.relaid}
+    new, relaid, order = dict[Node, Node](), dict[tuple[Node, int], Node](), list[Node]()
 
     def operand(node: Node, choice: Choice) -> Node:
         if not node.shape:
             return new[node]
-        if (key := (node, id(choice))) not in packed:
-            packed[key] = new[node].moved(choice.layout.operand(node, choice.padding[node]))
-            order.append(packed[key])
-        return packed[key]
+        if (key := (node, id(choice))) not in relaid:
+            relaid[key] = new[node].moved(choice.layout.operand(node, choice.padding[node]))
+            order.append(relaid[key])
+        return relaid[key]
 
     for node in graph.nodes:
         if choice := chosen.get(node):
-            value = choice.padding[node]
-            unpack = choice.layout.unpack(
-                node.dtype, value if isinstance(value, Constant) else None
-            )
+            leave = choice.layout.leave(node.dtype, choice.padding[node])
             inputs = tuple(operand(x, choice) for x in node.inputs)
-            packed[node, id(choice)] = inner = replace(
-                node, inputs=inputs, shape=unpack.input_shape
-            )
-            new[node] = inner.moved(unpack)
+            relaid[node, id(choice)] = inner = replace(node, inputs=inputs, shape=leave.input_shape)
+            new[node] = inner.moved(leave)
             order.append(inner)
         else:
             new[node] = node.on(new[x] for x in node.inputs)

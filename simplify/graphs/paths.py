@@ -99,7 +99,7 @@ class Tracer:
     """Where paths would grow too many or too long, a moved value is a source: one of `stops`."""
 
     def __init__(self, graph: Graph, budget: Budget) -> None:
-        self.budget, self.stops, self._contents = budget, set[Node](), Contents()
+        self.budget, self.stops, self.contents = budget, set[Node](), Contents()
         self._paths: dict[Node, list[Path]] = {}
         for node in graph.nodes:
             if isinstance(node.op, Move):
@@ -140,15 +140,12 @@ class Tracer:
             return None
         for _, chain in paths:
             if not paths[1:] and _has_constants(chain):
-                chain = self._contents.assumed(source).then(chain)
+                chain = self.contents.assumed(source).then(chain)
             if (verdict := _as_view(chain, self.budget)).status == "unknown":
                 raise UndecidedError(str(verdict).splitlines()[0])
             if not verdict:
                 return None
         return verdict
-
-    def values_in(self, node: Node) -> list[Constant]:
-        return list(self._contents.of(node))
 
 
 def _has_constants(chain: Chain) -> bool:

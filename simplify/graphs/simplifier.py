@@ -23,9 +23,10 @@ def simplify_graph(
         if not (choices := flow.choose_layouts(graph, tracer)):
             break
         for choice in choices:
-            nodes = [node for node in graph.nodes if node in choice.packed]
-            held, shape = choice.padding[nodes[-1]], choice.layout.example.output_shape
-            reason = f"it runs on shape {shape}" + f", with {held} in the padding" * choice.pads
+            nodes = [node for node in graph.nodes if node in choice.relaid]
+            held = choice.padding[nodes[-1]]
+            shape = choice.layout.leave(nodes[-1].dtype, held).input_shape
+            reason = f"it runs on shape {shape}" + f"; the padding is {held}" * choice.layout.pads
             kinds = tuple(node.kind for node in nodes)
             report.rewrites.append(Rewrite(nodes[-1].name, kinds, "relaid", reason))
         graph = flow.with_layouts(graph, choices)

@@ -156,3 +156,41 @@ def random_module(seed):
     shape = [N, *shape] if seed % 3 == 0 else shape
     dtype = rng.choice(["float32", "float32", "int8", "float16"])
     return module_of(body, shape, shape, dtype=dtype, dataflow=seed % 5 != 0)
+
+
+def random_flow(seed):
+    """Elementwise ops between packs and unpacks that nearly match, in either direction."""
+    rng, rows = random.Random(seed), N if seed % 3 == 0 else 3
+
+    def pack(x):
+        padded = R.nn.pad(x, [0, 0, 0, 2], pad_value=rng.choice([0, 0, 0, 1, -1]))
+        return R.permute_dims(R.reshape(padded, [rows, 2, 4]), [1, 0, 2])
+
+    def unpack(x, kept=6):
+        return R.strided_slice(R.reshape(R.permute_dims(x, [1, 0, 2]), [rows, 8]), [1], [0], [kept])
+
+    def mixed(builder, values):
+        for _ in range(rng.randint(1, 4)):
+            x, y = rng.choice(values), rng.choice(values)
+            bias = np.arange(int(x.ty.shape[x.ty.ndim - 1]), dtype="float32")
+            other = rng.choice([y, y, relax.const(rng.choice([1.0, -2.0])), relax.const(bias)])
+            unary = rng.choice([R.nn.relu, R.negative, R.abs, R.sigmoid])(x)
+            binary = rng.choice([R.add, R.subtract, R.maximum])(x, other)
+            values = [*values, builder.emit(rng.choice([unary, binary]))]
+        return values[-2:]
+
+    def body(builder, *values):
+        extras = []
+        for step in (pack, unpack, pack):
+            values = mixed(builder, [builder.emit(step(x)) for x in values])
+            x = rng.choice(values)
+            is_packed = step is pack
+            readers = [
+                x,
+                R.concat([x, x], 0),
+                unpack(x, rng.choice([6, 7])) if is_packed else pack(x),
+            ]
+            extras += [rng.choice(readers)] * (rng.random() < 0.4)
+        return relax.Tuple([*extras, unpack(values[-1]) if seed % 2 else values[-1]])
+
+    return module_of(body, (rows, 6), (rows, 6))
