@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+import torch
 import tvm
 from onnx import TensorProto, helper
 from tvm import relax, te, tirx
@@ -255,6 +256,38 @@ def test_stages_of_neighbouring_functions_cancel():
     assert ops_of(result) == ["relayout", "staged_compute", "staged_compute", "relayout1"]
     alone = module_of(lambda b, x: b.emit_te(staged, x), (14,))
     assert ops_of(simplified(alone)[0]) == ["staged"]
+
+
+def test_a_producer_s_last_stage_tells_what_its_padding_holds():
+    def summed(x):
+        k = te.reduce_axis((0, 3))
+        sums = te.compute(x.shape, lambda n, c, h, w, i: te.sum(x[n, c, k, w, i], k), "sums")
+        return blocked_operator(sums, 0)
+
+    def body(builder, x):
+        y = R.reshape(R.permute_dims(builder.emit_te(summed, x), [0, 1, 4, 2, 3]), [2, 8, 6, 6])
+        y = builder.emit(R.nn.relu(R.strided_slice(y, [1], [0], [5])))
+        return R.layout_transform(y, lambda n, c, h, w: [n, c // 4, h, w, c % 4], pad_value=0.0)
+
+    assert ops_of(simplified(module_of(body, PACK.output_shape))[0]) == ["summed", "nn.relu"]
+
+
+def test_long_index_arrays_and_whole_splits():
+    picks = relax.const(np.random.default_rng(0).integers(0, 500, 700))
+
+    def body(builder, x):
+        parts = builder.emit(R.split(x, 2, 0))
+        taken = R.take(R.flip(R.concat(parts, 0), 1), picks, 1)
+        joined = R.take(R.concat([taken, R.abs(x)], 1), picks, 1)
+        return relax.Tuple([R.nn.relu(joined), R.stack(builder.emit(R.split(x, 2, 1)), 0)])
+
+    assert "split" not in ops_of(simplified(module_of(body, (N, 500)), (1, 4))[0])
+
+
+def test_pixel_shuffle():
+    result = SimplifyLayouts()(module_of(lambda _, x: R.nn.pixel_shuffle(x, 2), (2, 8, 9, 10)))
+    x = torch.randn(2, 8, 9, 10)
+    assert (runner(result)(x.numpy())[0] == torch.pixel_shuffle(x, 2).numpy()).all()
 
 
 def test_a_legalised_module_with_symbolic_shapes():

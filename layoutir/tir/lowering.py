@@ -46,7 +46,7 @@ def lower_chain(chain: Chain) -> Any:
 
     arrays = [te.placeholder(all_to_tvm(g.shape, sizes), "int64", g.name) for g in chain.indices]
     tables = {ex.table_var(array.op.name): partial(_cell_of, array) for array in arrays}
-    tables |= constant_tables(roots)
+    tables |= _constant_tables(roots)
     # TVM would simplify the name of an undefined value away, so that is put in afterwards.
     stand_in = tirx.call_pure_extern(chain.dtype, UNDEFINED_ZERO)
 
@@ -70,7 +70,7 @@ def lower_chain(chain: Chain) -> Any:
     return function if needed == ex.TRUE else function.with_attr(REQUIRES, str(needed))
 
 
-def constant_tables(roots: Sequence[Expr]) -> dict[Expr, Any]:
+def _constant_tables(roots: Sequence[Expr]) -> dict[Expr, Any]:
     """Each constant index array of these formulas, as a function that selects among its values."""
     tables = [node.leaf for node in ex.lookups(*roots) if node.leaf.values is not None]
     if any(table.values.size > _MOST_CONSTANTS for table in tables):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from tqdm import tqdm
 from tvm import relax, tirx
 
 from layoutir.arith.search import Budget
+from layoutir.plan.estimates import typical
 from layoutir.primitives.relax_pass.functions import Callee
 from layoutir.primitives.relax_pass.indices import op_name
 from layoutir.primitives.relax_pass.kernels import Kernels, target_of
@@ -38,15 +40,14 @@ def _may_mutate(function: Any) -> bool:
     return any(found)
 
 
-def _idle_stages(before: Graph, after: Graph) -> set[Any]:
-    """The calls whose hoisted stages all remain, and so met nothing to cancel with."""
+def _stages(graph: Graph) -> list[Node]:
+    moves = (node for node in graph.nodes if isinstance(node.op, Move) and node.kind)
+    return [node for node in moves if isinstance(node.origin, Hoisted)]
 
-    def stages(graph: Graph) -> list[Any]:
-        moves = (x for x in graph.nodes if isinstance(x.op, Move) and x.kind)
-        return [x.origin.binding.var for x in moves if isinstance(x.origin, Hoisted)]
 
-    old, new = stages(before), stages(after)
-    return {var for var in old if sum(map(var.same_as, old)) == sum(map(var.same_as, new))}
+def _calls(graph: Graph) -> Counter[Any]:
+    """How many hoisted stages each call has, by the variable that it gives."""
+    return Counter(node.origin.binding.var for node in _stages(graph))
 
 
 @relax.expr_functor.mutator
@@ -91,10 +92,20 @@ class _Rewriter(relax.PyExprMutator):  # type: ignore[misc]
         graph = reader.read(block.bindings, self._needed[block], whole)
         return graph, *simplify_graph(graph, self._budget, self._progress)
 
-    def _rewritten(self, block: Any) -> Any:
+    def _best(self, block: Any) -> tuple[Graph, Graph, Report]:
+        """A call is split only if its stages cancel with something, and that saves bytes."""
         before, after, report = self._simplified(block, set())
-        if idle := _idle_stages(before, after):
+        if not (split := _calls(before)):
+            return before, after, report
+        whole, left = self._simplified(block, set(split)), _calls(after)
+        if idle := {var for var, count in split.items() if left[var] == count}:
             before, after, report = self._simplified(block, idle)
+        inside = sum(map(before.bytes_moved, _stages(before)))
+        gains = typical(whole[2].bytes_after + inside - report.bytes_after) > 0
+        return (before, after, report) if gains else whole
+
+    def _rewritten(self, block: Any) -> Any:
+        before, after, report = self._best(block)
         self.report.extend(report)
         if any(isinstance(node.op, Move) for node in before.nodes):
             BlockWriter(self, self._sizes, self._kernels, after).write(self._progress)

@@ -164,8 +164,8 @@ class MovementReader:
             _always(fits, "the indices fit")
         return x[(*[slice(None)] * axis, np.asarray(values) if values.ndim else int(values))]
 
-    def split_part(self, x: Chain, call: Any, shapes: Sequence[Shape], number: int) -> Chain:
+    def split(self, x: Chain, call: Any, shapes: Sequence[Shape]) -> list[Chain]:
         axis = int(call.attrs.axis) % len(x.output_shape)
         lengths = [shape[axis] for shape in shapes]
         _always(ex.eq(sum(lengths), x.output_shape[axis]), "the parts make up the whole")
-        return cropped(x, axis, tidy_size(sum(lengths[:number])), lengths[number])
+        return [cropped(x, axis, tidy_size(sum(lengths[:k])), n) for k, n in enumerate(lengths)]

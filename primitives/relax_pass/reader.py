@@ -19,7 +19,7 @@ from layoutir.primitives.relax_pass.indices import IndexReader, is_constant, op_
 from layoutir.primitives.relax_pass.movement import MovementReader
 from layoutir.primitives.relax_pass.sizes import Sizes, are_equal
 from layoutir.simplify.graphs import Const, Graph, Move, Node, Opaque, Pointwise, Role
-from layoutir.simplify.graphs.graph import concat
+from layoutir.simplify.graphs.graph import Path, concat
 
 _POINTWISE = frozenset(
     [
@@ -196,7 +196,7 @@ class BlockReader:
         if shape is None:
             return None
         if isinstance(value, relax.TupleGetItem):
-            return self._item(binding, shape)
+            return self._item(binding)
         if name in self._movement.readers:
             x = self._node(value.args[0])
             return self._moved(
@@ -226,33 +226,32 @@ class BlockReader:
     def _moved(self, x: Node, chain: Chain, binding: Any, kind: str) -> Node:
         return self._checked(x.moved(chain, str(binding.var.name), kind, binding), binding)
 
-    def _item(self, binding: Any, shape: Shape) -> Node | None:
-        whole, number = self._local(binding.value.tuple_value), int(binding.value.index)
+    def _parts(self, group: Any) -> list[Path]:
+        """The tensors of a tuple, each as a chain on a node."""
+        whole = self._local(group)
         if isinstance(whole, relax.Tuple):
-            return self._node(whole.fields[number])
+            return [(x, x.chain) for x in map(self._node, whole.fields)]
         if op_name(whole) != "split":
-            return None
+            raise LayoutError("the tuple's fields are not known")
         x, shapes = self._node(whole.args[0]), [self._sizes.tensor(t)[0] for t in whole.ty.fields]
-        parts = [part for part in shapes if part is not None]
-        if parts != shapes:
-            return None
-        return self._moved(
-            x, self._movement.split_part(x.chain, whole, parts, number), binding, "split"
-        )
+        if (known := [shape for shape in shapes if shape is not None]) != shapes:
+            raise LayoutError("the parts' shapes are not known")
+        return [(x, chain) for chain in self._movement.split(x.chain, whole, known)]
+
+    def _item(self, binding: Any) -> Node:
+        group, number = binding.value.tuple_value, int(binding.value.index)
+        if isinstance(whole := self._local(group), relax.Tuple):
+            return self._node(whole.fields[number])
+        return self._moved(*self._parts(group)[number], binding, "split")
 
     def _joined(self, binding: Any, name: str, shape: Shape) -> Node | None:
         call = binding.value
-        fields = self._local(call.args[0])
-        if (
-            not isinstance(fields, relax.Tuple)
-            or not shape
-            or (name == "concat" and call.attrs.axis is None)
-        ):
+        if not shape or (name == "concat" and call.attrs.axis is None):
             return None
         axis, parts = int(call.attrs.axis or 0) % len(shape), []
-        for x in map(self._node, fields.fields):
-            row = [*x.extents[:axis], 1, *x.extents[axis:]]
-            parts.append((x, x.chain.reshape(row) if name == "stack" else x.chain))
+        for x, chain in self._parts(call.args[0]):
+            row = [*chain.output_shape[:axis], 1, *chain.output_shape[axis:]]
+            parts.append((x, chain.reshape(row) if name == "stack" else chain))
         return self._checked(concat(parts, axis, str(binding.var.name), name, binding), binding)
 
     def _arguments(self, callee: Callee, binding: Any) -> tuple[list[Node], dict[Any, Any]]:

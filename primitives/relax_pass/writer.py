@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import tvm
-from tvm import relax, te
+from tvm import relax, te, tirx
 from tvm.relax.utils import gen_call_tir_inputs
 
 from layoutir.arith import expr as ex
@@ -22,7 +23,6 @@ from layoutir.primitives.relax_pass.sizes import Sizes
 from layoutir.simplify.graphs import Const, Graph, Move, Node, Pointwise
 from layoutir.simplify.graphs.collapse import Progress
 from layoutir.simplify.graphs.paths import access_of
-from layoutir.tir.lowering import constant_tables
 from layoutir.tir.nests import Writer, moved_value
 from layoutir.tir.shielding import shielded
 
@@ -119,18 +119,18 @@ class BlockWriter:
             return original
         if move.is_view:
             return relax.op.reshape(inputs[0], self._type(node).shape)
-        if (single := _single_op(move.chains, inputs[0])) is not None:
-            return single
-        try:
-            return self._nest(node, move, inputs)
-        except LayoutError:
-            return self._kernel(node, move, inputs)
+        single = _single_op(move.chains, inputs[0])
+        return self._nest(node, move, inputs) if single is None else single
 
     def _as_it_was(self, node: Node, inputs: Sequence[Any]) -> Any:
         if not node.kind or node.kind == "split" or isinstance(node.origin, Hoisted):
             return None
         call = node.origin.value
         if node.kind in ("concat", "stack"):
+            fields = [self._sizes.tensor(ty)[0] for ty in call.args[0].ty.fields]
+            # Otherwise it joins the parts of a split, and each input is the whole.
+            if fields != [x.shape for x in node.inputs]:
+                return None
             return relax.Call(call.op, [relax.Tuple(list(inputs))], call.attrs)
         if call.op.name == "relax.call_tir":
             fields = [x if tvm.ir.is_prim_expr(x) else inputs[0] for x in call.args[1].fields]
@@ -148,23 +148,36 @@ class BlockWriter:
         """One loop nest that TVM may fuse and schedule."""
         access, ty = access_of(move.chains), self._type(node)
         roots = [x for c in access.cases for x in (c.guard, *getattr(c.result, "index", ()))]
-        sizes, tables = ex.variables(*roots, kind="size"), constant_tables(roots)
+        sizes = ex.variables(*roots, kind="size")
+        tables = {lookup.leaf.name: lookup.leaf.values for lookup in ex.lookups(*roots)}
 
-        def compute(sources: Sequence[Any], values: Sequence[Any], shape: Sequence[Any]) -> Any:
+        def compute(sources: Any, arrays: Any, values: Any, shape: Any) -> Any:
+            known = dict(zip(sizes, values, strict=True))
+            for name, array in zip(tables, arrays, strict=True):
+                known[ex.table_var(name)] = partial(_clamped_cell, array)
+
             def cell(*index: Any) -> Any:
-                known = {**dict(zip(sizes, values, strict=True)), **tables}
                 write = Writer(known, "int64").knowing(axes(len(index)), index)
-                return moved_value(
-                    access, [lambda at, x=x: x(*at) for x in sources], node.dtype, write
-                )
+                loads = [partial(_cell, source) for source in sources]
+                return moved_value(access, loads, node.dtype, write)
 
             return te.compute(list(shape), cell, name="relayout")
 
-        given = list(inputs), self._sizes.write(sizes), list(ty.shape.values)
+        arrays = [relax.const(values.ravel(), "int64") for values in tables.values()]
+        given = list(inputs), arrays, self._sizes.write(sizes), list(ty.shape.values)
         function, arguments, _ = gen_call_tir_inputs(compute, *given)
         return self._call(
             shielded(function).with_attr("op_pattern", _INJECTIVE), "relayout", arguments, node
         )
+
+
+def _cell(tensor: Any, index: Sequence[Any]) -> Any:
+    return tensor(*index)
+
+
+def _clamped_cell(table: Any, position: Any) -> Any:
+    """A position is also computed where a guard discards it."""
+    return table(tirx.max(tirx.min(position, table.shape[0] - 1), 0))
 
 
 def _single_op(chains: Sequence[Chain], x: Any) -> Any:

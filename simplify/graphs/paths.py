@@ -126,6 +126,7 @@ class Tracer:
             if not paths[1:] and len(paths[0][1].ops) > _MOST_OPS:
                 paths = [(paths[0][0], shortest(paths[0][1], self.budget))]
             fits = len(paths) <= _MOST_PATHS and all(len(c.ops) <= _MOST_OPS for _, c in paths)
+            fits &= not (paths[1:] and any(op.picks for _, c in paths for op in c.ops))
         except LayoutError:
             fits = False
         if not fits:

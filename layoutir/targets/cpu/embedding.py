@@ -69,8 +69,6 @@ def embedded(chains: Sequence[Chain], access: Access, target: Any) -> tuple[Any,
     chain = _from_all_of_memory(chains, access) if chains[1:] else chains[0]
     variant = Variant(chain, *Variant.dense_strides(chain))
     tables = list(variant.tables.constants.values())
-    if chains[1:] and any(op.picks for each in chains for op in each.ops):
-        raise LayoutError("no back end gathers from several inputs")
     program = replace(building.program_for(variant, machine), is_serial=True)
     own = [
         abi.ENTRY,
