@@ -353,7 +353,8 @@ def test_kernels_for_cuda(batch, monkeypatch):
     program = tvm.compile(result, target)
     source = program.mod.imports[0].imports[0].inspect_source()
     assert "__syncthreads" in source and "__launch_bounds__(256)" in source
-    assert compilers.compile_source(source, "sm_80").image
+    # TVM's own part of the source needs the toolkit's headers, and ours does not.
+    assert not compilers.nvcc() or compilers.compile_source(source, "sm_80").image
     monkeypatch.setattr(compilers, "nvcc", lambda: None)
     assert compilers.compile_source(source[: source.index("#ifdef __CUDACC_RTC__")], "sm_90").image
 
