@@ -33,7 +33,7 @@ class Tensor:
     node: Any = field(compare=False)
 
     def holds(self, index: Index) -> Expr:
-        return ex.all_of(ex.within(i, 0, n) for i, n in zip(index, self.shape, strict=True))
+        return ex.inside(index, self.shape)
 
 
 @dataclass(frozen=True)

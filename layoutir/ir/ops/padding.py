@@ -141,8 +141,7 @@ class Crop(Op):
             i - start
             for i, start in zip(axes(len(self.slice_sizes)), self.start_indices, strict=True)
         ]
-        kept = ex.all_of(ex.within(i, 0, n) for i, n in zip(index, self.slice_sizes, strict=True))
-        return Side(self.input_shape, kept, tuple(index))
+        return Side(self.input_shape, ex.inside(index, self.slice_sizes), tuple(index))
 
     @property
     def promise(self) -> Constant | None:

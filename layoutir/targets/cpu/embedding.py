@@ -30,7 +30,7 @@ _MOST_PARTS = 16
 
 
 def _machine(target: Any) -> Machine:
-    """A target that names no CPU runs here."""
+    """Without a target, this machine. A target that names no CPU gets a generic one."""
     here, attributes = host(), {} if target is None else target.attrs
     triple = str(attributes.get("mtriple") or here.triple)
     if not triple.startswith(("x86_64", "aarch64", "arm64")):

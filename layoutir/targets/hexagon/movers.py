@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -47,10 +46,6 @@ class Mover:
     @property
     def sizes(self) -> tuple[int, ...]:
         return self.tile.sizes if self.tile else (1,) * len(self.box.axes)
-
-    @property
-    def cells(self) -> int:
-        return math.prod(self.sizes)
 
     @property
     def counts(self) -> list[IntLike]:
