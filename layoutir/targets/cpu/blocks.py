@@ -59,6 +59,14 @@ def row_axis(box: Box, tile: Sequence[int], itemsize: int, goal: int) -> int:
     return k
 
 
+def consecutive_block(box: Box, tile: Sequence[int], goal: int) -> tuple[IntLike, ...]:
+    """About `goal` bytes that lie end to end in the output, given that the box and its tiles do."""
+    return tuple(
+        folded(ex.minimum(ex.ceildiv(ex.maximum(goal // axis.dst, 1), size) * size, axis.extent))
+        for axis, size in zip(box.axes, tile, strict=True)
+    )
+
+
 def choose_block(
     box: Box, tile: Sequence[int], itemsize: int, goals: BlockGoals
 ) -> tuple[IntLike, ...]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr
-from layoutir.targets.cpu import abi, prefetch, runtime
+from layoutir.targets.cpu import abi, index_checks, prefetch, runtime
 from layoutir.targets.cpu.loops import Buffers, RouteWriter
 from layoutir.targets.cpu.machine import LINE, Machine
 from layoutir.targets.cpu.schedule import OUT_ADDRESS, STAGE_BYTES, Schedule
@@ -47,6 +47,7 @@ class Program:
         functions = [_entry(self), _worker(self), *callers]
         routes = (route for routes in self.schedule.boxes for route in routes)
         functions += [prefetch.lister()] if any(map(prefetch.prefetches, routes)) else []
+        functions += [index_checks.checker()] if self.tables.placeholders else []
         return native.module_of(functions)
 
 
@@ -63,21 +64,6 @@ def _read_parameters(f: FunctionBuilder, program: Program, order: Any) -> dict[s
     return tables
 
 
-def _check_indices(
-    f: FunctionBuilder, tables: Tables, addresses: dict[str, Expr], failed: Any
-) -> None:
-    for array, limits in zip(tables.placeholders, tables.limits, strict=True):
-        for entry, limit in enumerate(limits):
-            first, count = (
-                f.as_pointer(addresses[array.name] + 8 * entry),
-                tables.counts[array.name],
-            )
-            strays = f.ask("out_of_range", first, count // len(limits), len(limits), limit)
-            with f.when(ex.compare("<", strays, 0)):
-                f.set_word(failed, 0, abi.BAD_INDEX)
-                f.leave()
-
-
 def _entry(program: Program) -> Any:
     f, schedule = FunctionBuilder(abi.ENTRY), program.schedule
     src, dst, address, failure = map(f.integer_param, abi.ARGUMENTS)
@@ -90,7 +76,6 @@ def _entry(program: Program) -> Any:
         with f.when(may_overflow(f, [*groups, ([schedule.plan.output_bytes], {})])):
             f.set_word(failed, 0, abi.OVERFLOW)
             f.leave()
-    _check_indices(f, program.tables, tables, failed)
     threads = f.variable()
     most = 1 if program.is_serial else runtime.MAX_THREADS
     f.set_word(threads, 0, ex.minimum(schedule.useful_threads, most))
@@ -105,13 +90,17 @@ def _entry(program: Program) -> Any:
     batch = f.quotient(stop - first, _BATCHES_PER_THREAD * count) + 1
     job = f.local_words([src, dst, address, batch, stop, first])
     pool = abi.POOL * ex.minimum(count - 1, 1) if abi.POOL in program.extras else 0
+    index_checks.check_indices(f, program.tables, tables, failed, count, pool)
     if program.is_serial:
         f.run(runtime.WORKER, job)
-    taken = f.ask("take_tasks", job, 0) if program.is_serial else f.ask("run_job", job, count, pool)
+        taken = f.ask("take_tasks", job, 0)
+    else:
+        taken = f.ask(f"run_{runtime.WORKER}", job, count, pool)
     with f.when(ex.compare("<", taken, stop)):
         f.set_word(failed, 0, abi.NO_MEMORY)
     f.leave()
-    return f.finish(llvm=runtime.llvm_helpers(program.machine) + program.llvm)
+    checks = runtime.llvm_runner(index_checks.CHECKER) if program.tables.placeholders else ""
+    return f.finish(llvm=runtime.llvm_helpers(program.machine) + checks + program.llvm)
 
 
 def _worker(program: Program) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from layoutir.arith import expr as ex
@@ -15,8 +14,8 @@ from layoutir.targets.cpu.blocks import volume
 from layoutir.targets.cpu.machine import LINE
 from layoutir.targets.cpu.schedule import Route
 
-_AHEAD_BYTES = 2048
-_MOST_ROWS_AHEAD = 32
+_AHEAD_BYTES = 5 << 10
+_MOST_ROWS_AHEAD = 80
 # The next row of this length is too far off, so the prefetch runs ahead within the row.
 _LONG_ROW = 8192
 # An input this small stays in the cache of one core.
@@ -52,17 +51,26 @@ def distance_ahead(route: Route, itemsize: int, index: Sequence[IntLike]) -> Exp
 def lines_read(route: Route) -> list[tuple[IntLike, int]]:
     """Offsets from a tile's source that between them touch every line that it reads."""
     tile, strides = route.tile, [axis.src for axis in route.box.axes]
-    spans: dict[IntLike, list[int]] = {}
+    spans: dict[IntLike, list[tuple[int, int]]] = {}
     for load in (value for value in tile.network.values if isinstance(value, Load)):
         far, near = tile.source_of(load, strides)
-        spans.setdefault(far, []).extend([near, near + load.lanes * tile.network.unit - 1])
-    found = []
-    for far, ends in spans.items():
-        covered = -math.inf
-        for near in sorted(ends):
-            if near >= covered:
-                found.append((far, near))
-                covered = near + LINE
-        if max(ends) - found[-1][1] >= LINE // 4:
-            found.append((far, max(ends)))
-    return found
+        spans.setdefault(far, []).append((near, near + load.lanes * tile.network.unit - 1))
+    return [(far, near) for far, own in spans.items() for near in probes(own)]
+
+
+def probes(spans: Sequence[tuple[int, int]]) -> list[int]:
+    """Offsets that touch each line of these (first, last) bytes, wherever the lines begin.
+
+    A run too short to be likely to straddle two lines gets only one.
+    """
+    runs: list[list[int]] = []
+    for first, last in sorted(spans):
+        if runs and first - runs[-1][1] <= LINE:
+            runs[-1][1] = max(runs[-1][1], last)
+        else:
+            runs.append([first, last])
+    return [
+        near
+        for first, last in runs
+        for near in ([first] if last - first < LINE // 4 else [*range(first, last, LINE), last])
+    ]

@@ -15,6 +15,7 @@ from layoutir.targets.cpu import lookahead
 from layoutir.targets.cpu.blocks import folded, source_order, volume
 from layoutir.targets.cpu.machine import LINE
 from layoutir.targets.cpu.prefetch import LINES_PER_GROUP, Prefetcher, prefetches
+from layoutir.targets.cpu.queues import Queue
 from layoutir.targets.cpu.schedule import OUT_ADDRESS, Route, Rows, Stores
 from layoutir.tir.builder import FunctionBuilder
 from layoutir.tir.networks import NetworkWriter
@@ -56,6 +57,8 @@ class RouteWriter:
             rest = box.axes[rows.axis].extent - rows.overlap
             self._counts[rows.axis] = folded(ex.maximum(ex.ceildiv(rest, rows.step), 1))
         f.remember(*box.formulas, *route.block, *route.strip, *self._place_strides, *self._counts)
+        is_queued = route.stores is Stores.QUEUED
+        self._queue = Queue(f, buffers.dst, buffers.stage) if is_queued else None
         self._prefetcher = None
         if prefetches(route):
             source = buffers.src, buffers.src_address
@@ -73,10 +76,21 @@ class RouteWriter:
             if self._prefetcher:
                 following = self._block(number + 1)[0]
                 self._prefetcher.start(dot(self._src_strides, following, self._box.src))
+            if self._queue:
+                self._queue.start(self._first_byte(block))
             with self._parts(
                 block, self._route.block, self._route.strip, self._route.strip_order
             ) as strip:
                 self._move_strip(strip)
+            if self._queue:
+                self._queue.finish(self._end_byte(block))
+
+    def _first_byte(self, span: Span) -> IntLike:
+        return dot(self._dst_strides, span[0], self._box.dst)
+
+    def _end_byte(self, span: Span) -> IntLike:
+        last = [start + n - 1 for start, n in zip(*span, strict=True)]
+        return dot(self._dst_strides, last, self._box.dst + self._buffers.itemsize)
 
     def _loop(self, name: str, count: IntLike) -> AbstractContextManager[Expr]:
         count = folded(count)
@@ -126,6 +140,8 @@ class RouteWriter:
     def _move_strip(self, strip: Span) -> None:
         f, route = self._f, self._route
         origin = f.let(-dot(self._place_strides, strip[0])) if route.rows else self._box.dst
+        if self._queue:
+            origin = f.let(origin + self._queue.shift)
         # An index array is read once for each row, in the innermost loop that it depends on.
         gathered = lookahead.gathered_axes(route)
         depth = route.tile_order.index(gathered[-1]) + 1 if gathered else 0
@@ -137,10 +153,12 @@ class RouteWriter:
                     self._prefetcher.at_tile()
                 for far, near in () if ahead is None else lookahead.lines_read(route):
                     line = f.let(self._source(index) + ahead + far) + near
-                    f.run("prefetch", f.address(self._buffers.src, line))
+                    f.run("prefetch_row", f.address(self._buffers.src, line))
                 self._move_tile(index, f.let(dot(self._place_strides, index, origin)))
         if route.rows:
             self._stream_rows(strip, route.rows)
+        elif self._queue:
+            self._queue.stream(self._end_byte(strip))
 
     def _at(self, index: Sequence[IntLike]) -> dict[Expr, IntLike]:
         return {axis.var: i for axis, i in zip(self._box.axes, index, strict=True)}
@@ -182,12 +200,13 @@ class RouteWriter:
             data = f.as_bytes(value)
             f.run(f"stream_{data.ty.dtype.lanes}", f.address(buffers.dst, offset), data)
         else:
-            f.store(buffers.stage if self._route.rows else buffers.dst, offset, value)
+            is_cached = self._route.stores is Stores.CACHED
+            f.store(buffers.dst if is_cached else buffers.stage, offset, value)
 
     def _stream_rows(self, strip: Span, rows: Rows) -> None:
         f, buffers, outer = self._f, self._buffers, rows.axis
         starts, extents = strip
-        target = f.let(dot(self._dst_strides, starts, self._box.dst))
+        target = f.let(self._first_byte(strip))
         length = f.let(extents[outer] * self._dst_strides[outer])
         # Where blocks overlap, only the ends of the whole axis need parts of lines.
         has_head, has_tail = ex.TRUE, ex.TRUE

@@ -24,12 +24,6 @@ declare void @llvm.prefetch.p0(ptr, i32, i32, i32)
 declare i64 @llvm.vector.reduce.or.v16i64(<16 x i64>)
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
 declare i32 @pthread_join(i64, ptr)
-declare i32 @{WORKER}(ptr)
-
-define i32 @prefetch(ptr %p) {{
-  call void @llvm.prefetch.p0(ptr %p, i32 0, i32 2, i32 1)
-  ret i32 0
-}}
 
 ; Hides a trip count from LLVM, which would spend seconds unrolling loops over whole tiles.
 define i64 @opaque(i64 %value) {{
@@ -107,8 +101,25 @@ define i64 @take_tasks(ptr %job, i64 %count) {{
   ret i64 %task
 }}
 
+!0 = !{{i32 1}}
+"""
+
+_PREFETCH = """
+define i32 @{name}(ptr %p) {{
+  call void @llvm.prefetch.p0(ptr %p, i32 0, i32 {locality}, i32 1)
+  ret i32 0
+}}
+"""
+_INTO_L1, _INTO_L2 = 3, 2
+
+
+def llvm_runner(worker: str) -> str:
+    """`run_<worker>` calls that function on each thread."""
+    return f"""
+declare i32 @{worker}(ptr)
+
 ; Gives the first task that was not taken.
-define i64 @run_job(ptr %job, i64 %threads, i64 %pool) {{
+define i64 @run_{worker}(ptr %job, i64 %threads, i64 %pool) {{
 entry:
   %ids = alloca [{MAX_THREADS} x i64]
   %next.p = getelementptr i64, ptr %job, i64 {NEXT}
@@ -116,7 +127,7 @@ entry:
   br i1 %has.pool, label %ask, label %more
 ask:
   %share = inttoptr i64 %pool to ptr
-  %answer = call i64 %share(ptr @{WORKER}, ptr %job, i64 %threads)
+  %answer = call i64 %share(ptr @{worker}, ptr %job, i64 %threads)
   %shared = icmp ne i64 %answer, 0
   br i1 %shared, label %done, label %more
 more:
@@ -125,12 +136,12 @@ more:
   br i1 %wanted, label %start, label %work
 start:
   %id.p = getelementptr i64, ptr %ids, i64 %running
-  %error = call i32 @pthread_create(ptr %id.p, ptr null, ptr @{WORKER}, ptr %job)
+  %error = call i32 @pthread_create(ptr %id.p, ptr null, ptr @{worker}, ptr %job)
   %running.1 = add i64 %running, 1
   %started = icmp eq i32 %error, 0
   br i1 %started, label %more, label %work
 work:
-  call i32 @{WORKER}(ptr %job) noinline
+  call i32 @{worker}(ptr %job) noinline
   br label %wait
 wait:
   %k = phi i64 [1, %work], [%k.1, %join]
@@ -146,9 +157,8 @@ done:
   %taken = load i64, ptr %next.p
   ret i64 %taken
 }}
-
-!0 = !{{i32 1}}
 """
+
 
 # An ordinary store to part of a line waits for the rest of it to be read, and holds up every store
 # behind it. So parts go out non-temporally too: by 16 bytes, then by 4, then under a byte mask.
@@ -271,9 +281,14 @@ def llvm_constants(tables: Sequence[np.ndarray]) -> str:
 
 def llvm_helpers(machine: Machine) -> str:
     counted_now = f"define i64 @usable_cores() {{\n  ret i64 {os.cpu_count() or 1}\n}}\n"
+    # Zen is faster with gathered rows in L1. Elsewhere, L2 can have more misses in flight.
+    for_rows = _INTO_L1 if machine.cpu.startswith("znver") else _INTO_L2
     return "".join(
         [
             _COMMON,
+            llvm_runner(WORKER),
+            _PREFETCH.format(name="prefetch", locality=_INTO_L2),
+            _PREFETCH.format(name="prefetch_row", locality=for_rows),
             _X86_STORES if machine.is_x86 else _PLAIN_STORES,
             _LINUX_CORES if "linux" in machine.triple else counted_now,
             *(_STREAM_VECTOR.format(size=size) for size in (16, 32, 64)),

@@ -3,7 +3,8 @@
 An output that fits in the cache gets ordinary stores. A larger one gets non-temporal stores, which
 skip reading the old line but are fast only on whole lines. Tiles that write whole lines do so
 straight from registers, if the output turns out to be aligned. All others go to a staging buffer,
-whose rows are then streamed out. Either way the next block is prefetched meanwhile.
+whose rows are then streamed out. Either way the next block is prefetched meanwhile. Gathered rows
+are written in order, so they only queue in that buffer until they fill whole lines.
 
 What depends on sizes or addresses is a condition, and each call takes the first route that fits.
 """
@@ -24,6 +25,7 @@ from layoutir.plan.tiles import Tile, Vectors, choose_tile
 from layoutir.targets.cpu.blocks import (
     BlockGoals,
     choose_block,
+    consecutive_block,
     folded,
     row_axis,
     source_order,
@@ -42,6 +44,10 @@ _ALIGNED_STAGED = BlockGoals(write_run=768, read_run=256, least=2 << 10, most=96
 _DIRECT_STRIP = BlockGoals(write_run=512, read_run=1, least=0, most=96 << 10, even=False)
 _STAGED_STRIP = BlockGoals(write_run=1024, read_run=1, least=4 << 10, most=96 << 10, even=False)
 _PAGED = BlockGoals(write_run=16 << 10, read_run=16 << 10, least=256 << 10, most=64 << 20)
+# Prefetches pause while a queue is emptied, so its strips are short.
+_QUEUED_BLOCK_BYTES, _QUEUED_STRIP_BYTES = 16 << 10, 1 << 10
+# A loop over a short row sets off the CPU's own prefetcher, which then reads past the row's end.
+_UNROLLED_ROW_BYTES = 1024
 _SHORTEST_ROW, _LONGEST_ROW = 128, 4 << 10
 # A larger cache is shared by so many cores that a call cannot count on more of it.
 _MOST_CACHE = 64 << 20
@@ -68,6 +74,7 @@ class Stores(enum.Enum):
     CACHED = enum.auto()
     DIRECT = enum.auto()
     STAGED = enum.auto()
+    QUEUED = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -225,15 +232,22 @@ class _Router:
             yield _cached(box, narrowest, self.plan.itemsize, self.paged)
 
     def _for_rows(self, box: Box, vectors: Vectors, large: Expr) -> Iterator[Route | None]:
-        """Gathered rows are written in order, so even parts of lines join up on their way out.
-
-        They are not staged, since the prefetches would pause while a strip is written.
-        """
-        for width, unit in ((vectors.width, LINE), (16, 16)):
-            tile = self.tiler(box, self.plan.itemsize, Vectors(width, vectors.count))
-            aligned = _writes_whole_lines(box, tile, unit)
-            route = _cached(box, tile, self.plan.itemsize)
-            yield replace(route, when=ex.all_of([large, route.when, aligned]), stores=Stores.DIRECT)
+        """Routes for a box whose rows an index array picks."""
+        itemsize = self.plan.itemsize
+        row = box.axes[-1].extent * itemsize
+        is_short = isinstance(row, int) and LINE < row <= _UNROLLED_ROW_BYTES
+        count = _UNROLLED_ROW_BYTES // vectors.width if is_short else vectors.count
+        tile = self.tiler(box, itemsize, Vectors(vectors.width, count), row if is_short else 0)
+        route = _cached(box, tile, itemsize)
+        when = ex.all_of([large, route.when])
+        aligned = _writes_whole_lines(box, tile)
+        yield replace(route, when=ex.all_of([when, aligned]), stores=Stores.DIRECT)
+        block, strip = (
+            consecutive_block(box, tile.sizes, size)
+            for size in (_QUEUED_BLOCK_BYTES, _QUEUED_STRIP_BYTES)
+        )
+        when = ex.all_of([when, _is_one_run(box, tile, itemsize)])
+        yield replace(route, when=when, stores=Stores.QUEUED, block=block, strip=strip)
 
     def _for_filters(self, box: Box, vectors: Vectors, large: Expr) -> Iterator[Route | None]:
         """Routes for weights whose window is symbolic, and shorter than a vector at usual sizes."""
@@ -319,7 +333,15 @@ def _gathers_rows(box: Box, tile: Tile) -> bool:
     in_order = source_order(box) == list(range(len(box.axes)))
     spans = [typical(axis.dst) * typical(axis.extent) for axis in box.axes[1:]]
     is_dense = spans == [typical(axis.dst) for axis in box.axes[:-1]]
-    return bool(ex.lookups(*tile.leading.detours)) and in_order and is_dense
+    return bool(box.axes and ex.lookups(*tile.leading.detours)) and in_order and is_dense
+
+
+def _is_one_run(box: Box, tile: Tile, itemsize: int) -> Expr:
+    """The condition for the box, and for each of its tiles, to be consecutive in the output."""
+    spans = [*(axis.dst * axis.extent for axis in box.axes[1:]), itemsize]
+    first = next((k for k, size in enumerate(tile.sizes) if size > 1), len(box.axes))
+    wholes = ex.all_equal([axis.extent for axis in box.axes[first + 1 :]], tile.sizes[first + 1 :])
+    return ex.all_of([ex.all_equal([axis.dst for axis in box.axes], spans), wholes])
 
 
 def _crowded(tile: Tile, strides: Sequence[IntLike], period: int) -> Expr:
@@ -337,7 +359,7 @@ def _overlap(box: Box, tile: Tile, block: Sequence[IntLike], k: int) -> int:
     return cells if cells * axis.dst <= _MOST_OVERLAP_BYTES else 0
 
 
-def _writes_whole_lines(box: Box, tile: Tile, line: int = LINE) -> Expr:
+def _writes_whole_lines(box: Box, tile: Tile) -> Expr:
     """The condition for each tile to fill whole lines with aligned vectors."""
     strides, network = [axis.dst for axis in box.axes], tile.network
     filled = dict[tuple[IntLike, int], int]()
@@ -346,15 +368,15 @@ def _writes_whole_lines(box: Box, tile: Tile, line: int = LINE) -> Expr:
         size = network.lanes(store.value) * network.unit
         if size < 16 or near % size:
             return FALSE
-        filled[far, near // line] = filled.get((far, near // line), 0) + size
+        filled[far, near // LINE] = filled.get((far, near // LINE), 0) + size
     steps: list[IntLike] = []
     for axis, size in zip(box.axes, tile.sizes, strict=True):
         if isinstance(axis.dst, Expr):
             steps.append(axis.dst)
-        elif axis.extent != size and axis.dst % line:
+        elif axis.extent != size and axis.dst % LINE:
             # The last tile of a ragged axis ends where the axis does.
             steps += [axis.dst * size, axis.dst * axis.extent]
-    if set(filled.values()) != {line} or (isinstance(box.dst, int) and box.dst % line):
+    if set(filled.values()) != {LINE} or (isinstance(box.dst, int) and box.dst % LINE):
         return FALSE
     starts = (*steps, OUT_ADDRESS + box.dst)
-    return ex.all_of(ex.eq(ex.binary("&", step, line - 1), 0) for step in starts)
+    return ex.all_of(ex.eq(ex.binary("&", step, LINE - 1), 0) for step in starts)
