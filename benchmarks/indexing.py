@@ -94,6 +94,22 @@ def keys(runs: int) -> None:
     print(f"geomean over the faster peer: {measure.geomean(ratios):.2f}")
 
 
+def _lerp_gains(f: Callable[..., Any], side: int, turned: bool, runs: int) -> list[float]:
+    """On new arrays: the time of a call, and each kind of call's speed against `torch.lerp`."""
+    import torch
+
+    x, y, out = (torch.rand(side, side) for _ in range(3))
+    y, gains = y.T if turned else y, []
+    if not torch.equal(f(x, y, 0.25), x + 0.25 * (y - x)):
+        raise SystemExit("lerp is wrong")
+    calls = [partial(f, x, y, 0.25), partial(f, x, y, 0.25, out=out)]
+    calls.append(partial(f, x.numpy(), y.numpy(), 0.25, out=out.numpy()))
+    for own, options in zip(calls, ({}, {"out": out}, {"out": out}), strict=True):
+        times = _in_turn({"own": own, "peer": partial(torch.lerp, x, y, 0.25, **options)}, runs)
+        gains.append(measure.speedup(times["own"], times["peer"]))
+    return [statistics.median(times["own"]), *gains]
+
+
 def lerp(runs: int) -> None:
     import torch
 
@@ -102,18 +118,11 @@ def lerp(runs: int) -> None:
         torch.set_num_threads(threads)
         f = lir.elementwise(lambda a, b, w: a + w * (b - a), threads)
         for side, turned in ((1000, False), (1000, True), (1024, True)):
-            x, y, out = (torch.rand(side, side) for _ in range(3))
-            y, gains = y.T if turned else y, []
-            if not torch.equal(f(x, y, 0.25), x + 0.25 * (y - x)):
-                raise SystemExit("lerp is wrong")
-            calls = [partial(f, x, y, 0.25), partial(f, x, y, 0.25, out=out)]
-            calls.append(partial(f, x.numpy(), y.numpy(), 0.25, out=out.numpy()))
-            for own, options in zip(calls, ({}, {"out": out}, {"out": out}), strict=True):
-                work = {"own": own, "peer": partial(torch.lerp, x, y, 0.25, **options)}
-                times = _in_turn(work, 2 * runs)
-                gains.append(f"{measure.speedup(times['own'], times['peer']):10.2f}")
+            # Where the arrays happen to lie changes either side by a tenth.
+            trials = [_lerp_gains(f, side, turned, runs) for _ in range(runs)]
+            seconds, *gains = map(statistics.median, zip(*trials, strict=True))
             name = f"{side}x{side}{', y.T' * turned}, {threads} thread{'s' * (threads > 1)}"
-            print(f"{name:34}{statistics.median(times['own']) * 1e6:8.0f}{''.join(gains)}")
+            print(f"{name:34}{seconds * 1e6:8.0f}{''.join(f'{gain:10.2f}' for gain in gains)}")
 
 
 def fused(runs: int) -> None:

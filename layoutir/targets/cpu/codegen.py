@@ -19,8 +19,8 @@ from layoutir.tir import native
 from layoutir.tir.builder import FunctionBuilder
 from layoutir.tir.overflow import may_overflow
 
-# Enough to even out threads that start late or run slowly, few enough to keep prefetches useful.
-_BATCHES_PER_THREAD = 24
+# A thread that runs slowly holds up the call by at most this much work.
+_MOST_BATCH_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,7 @@ def _entry(program: Program) -> Any:
             f.set_word(threads, 0, ex.maximum(ex.minimum(useful, f.ask("usable_cores")), 1))
     count, part, parts = f.word(threads, 0), f.word(order, abi.PART), f.word(order, abi.PARTS)
     first, stop = (f.ask("portion", schedule.tasks, k, parts) for k in (part, part + 1))
-    batch = f.quotient(stop - first, _BATCHES_PER_THREAD * count) + 1
-    job = f.local_words([src, dst, address, batch, stop, first])
+    job = f.local_words([src, dst, address, count, stop, first])
     pool = abi.POOL * ex.minimum(count - 1, 1) if abi.POOL in program.extras else 0
     index_checks.check_indices(f, program.tables, tables, failed, count, pool)
     if program.is_serial:
@@ -107,7 +106,7 @@ def _worker(program: Program) -> Any:
     f, schedule = FunctionBuilder(runtime.WORKER), program.schedule
     pointer = f.pointer_param("job")
     job = f.words(pointer, "shared")
-    src, dst, address, batch, stop = (f.word(job, k) for k in range(runtime.NEXT))
+    src, dst, address, threads, stop = (f.word(job, k) for k in range(runtime.NEXT))
     order = f.words(f.as_pointer(address), "order")
     _read_parameters(f, program, order)
     f.define({OUT_ADDRESS: dst})
@@ -117,6 +116,10 @@ def _worker(program: Program) -> Any:
     buffers = Buffers(next(memories), src, next(memories), stage, lists, schedule.plan.itemsize)
     tasks = f.let(schedule.tasks)
     with f.loop("turn", stop + 1):
+        # Long batches keep the prefetchers going, and the short ones at the end even out threads.
+        left = ex.maximum(stop - f.ask("take_tasks", pointer, 0), 0)
+        longest = _MOST_BATCH_BYTES // schedule.task_bytes
+        batch = f.let(ex.minimum(f.quotient(2 * left, 3 * threads - 1) + 1, longest))
         first = f.ask("take_tasks", pointer, batch)
         with f.when(ex.ge(first, stop)):
             if allocation is not None:
@@ -124,12 +127,16 @@ def _worker(program: Program) -> Any:
                     f.run("store_fence")
                     f.run("free", f.as_pointer(allocation))
             f.leave()
-        with f.loop("task", ex.minimum(batch, stop - first)) as step, ExitStack() as usual:
+        taken = f.let(ex.minimum(batch, stop - first))
+        # Boxes take turns task by task, since they share cache lines.
+        steps, each = (taken, 1) if len(schedule.boxes) > 1 else (1, taken)
+        with f.loop("task", steps) as step, ExitStack() as usual:
+            share = first + step, first + step + each, tasks
             if program.general:
                 with f.when(ex.ge(f.word(order, abi.GENERAL), 1)):
-                    _write_task(f, program, program.general, buffers, first + step, tasks)
+                    _write_tasks(f, program, program.general, buffers, share)
                 usual.enter_context(f.otherwise())
-            _write_task(f, program, schedule, buffers, first + step, tasks)
+            _write_tasks(f, program, schedule, buffers, share)
     f.leave()
     return f.finish()
 
@@ -150,18 +157,17 @@ def _scratch(f: FunctionBuilder, needed: Expr) -> tuple[Expr, Any, Any]:
     return start, f.memory(stage, "stage"), f.words(f.as_pointer(start), "lists")
 
 
-def _write_task(
+def _write_tasks(
     f: FunctionBuilder,
     program: Program,
     schedule: Schedule,
     buffers: Buffers,
-    task: Expr,
-    tasks: Expr,
+    share: tuple[Expr, Expr, Expr],
 ) -> None:
     numbers = itertools.count()
     for place, routes in enumerate(schedule.boxes):
         with ExitStack() as others:
             for route in routes:
                 with f.when(route.when):
-                    program.writer(f, route, buffers, place, next(numbers)).write(task, tasks)
+                    program.writer(f, route, buffers, place, next(numbers)).write(*share)
                 others.enter_context(f.otherwise())

@@ -66,10 +66,10 @@ class RouteWriter:
                 f, route, buffers.itemsize, source, buffers.lists, place, number
             )
 
-    def write(self, task: Expr, tasks: Expr) -> None:
+    def write(self, first_task: Expr, stop_task: Expr, tasks: Expr) -> None:
         f = self._f
         blocks = f.let(volume(self._counts))
-        first, stop = (f.ask("portion", blocks, t, tasks) for t in (task, task + 1))
+        first, stop = (f.ask("portion", blocks, t, tasks) for t in (first_task, stop_task))
         with f.loop("block", stop - first) as step:
             number = f.let(first + step)
             block = self._block(number)

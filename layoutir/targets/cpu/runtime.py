@@ -17,7 +17,7 @@ from layoutir.targets.cpu.machine import Machine
 MAX_THREADS = 256
 WORKER = "layoutir_worker"
 # The words of a job, which all of a call's threads share.
-SRC, DST, ORDER, BATCH, STOP, NEXT = range(6)
+SRC, DST, ORDER, THREADS, STOP, NEXT = range(6)
 
 _COMMON = f"""
 declare void @llvm.prefetch.p0(ptr, i32, i32, i32)

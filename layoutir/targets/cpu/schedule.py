@@ -37,7 +37,7 @@ OUT_ADDRESS = ex.size_var("out.address")
 STAGE_BYTES = 512 << 10
 
 _CACHED = BlockGoals(write_run=256, read_run=256, least=8 << 10, most=16 << 10, even=False)
-_JOINT = BlockGoals(write_run=1024, read_run=256, least=32 << 10, most=64 << 10, even=False)
+_JOINT = BlockGoals(write_run=8192, read_run=64, least=64 << 10, most=128 << 10, even=False)
 _DIRECT = BlockGoals(write_run=512, read_run=1024, least=16 << 10, most=96 << 10)
 _STAGED = BlockGoals(write_run=1024, read_run=512, least=2 << 10, most=96 << 10)
 _ALIGNED_STAGED = BlockGoals(write_run=768, read_run=256, least=2 << 10, most=96 << 10)
