@@ -32,7 +32,8 @@ def shortened(case: Workload) -> Workload:
 def landmarks() -> dict[Workload, int]:
     """Cases with a target of their own, in packets per vector."""
     crouton = lir.IndexMap("lambda n, h, w, c: [n, h // 8, w // 8, c // 32, h % 8, w % 8, c % 32]")
-    shapes = (1, 30, 28, 128), (1, 56, 56, 64), (1, 56, 56, 96), (1, 28, 28, 160), (1, 64, 64, 32)
+    shapes = [(1, 30, 28, 128), (1, 64, 64, 32), (1, 56, 56, 64), (1, 56, 56, 96)]
+    shapes += [(1, 28, 28, 160), (1, 28, 28, 192), (1, 14, 14, 576)]
     cases = {
         Workload(f"u8 crouton, {'x'.join(map(str, shape))}", crouton, shape, "uint8"): 2
         for shape in shapes

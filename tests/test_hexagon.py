@@ -126,10 +126,23 @@ def test_views_and_empty_arrays():
     check(hexagon(lir.Chain((0, 3)).transpose()), np.zeros((0, 3), "float32"))
 
 
-@pytest.mark.parametrize("case", list(benchmark.landmarks())[:3], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", list(benchmark.landmarks())[:-1], ids=lambda case: case.name)
 def test_croutons_take_few_packets(case):
     cost = hexagon(case.chain).cost()
     assert 1 <= cost["packets_per_vector"] <= 2 and cost.vectorized and cost.scalar_share == 0
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_rows_that_straddle_vectors(seed):
+    rng, dtype = random.Random(seed), DTYPES[seed % 3]
+    block = rng.choice([8, 16, 32, 32, 64]) // np.dtype(dtype).itemsize
+    shape = (rng.choice([8, 13, 32]), rng.choice([3, 5, 6, 7, 10, 12]), block)
+    order = (1, 0, 2)
+    if seed % 4 == 3:
+        shape = tuple(shape[k] for k in order)
+    x = random_bytes(shape, dtype)
+    kernel = hexagon(lir.Chain(shape, dtype).transpose(order), verify=True)
+    assert kernel.emulate(x).tobytes() == x.transpose(order).tobytes()
 
 
 def test_a_byte_transpose_is_all_interleaves():

@@ -63,6 +63,14 @@ class Network:
             return self.width or value.lanes
         return len(value.lanes if isinstance(value, Literal) else value.picks)
 
+    def rounds(self) -> list[int]:
+        """For each value, the most shuffles that lie between a load and it."""
+        found: list[int] = []
+        for value in self.values:
+            operands = value.operands if isinstance(value, Shuffle) else ()
+            found.append(max((found[k] + 1 for k in operands), default=0))
+        return found
+
     def add(self, value: Load | Literal | Shuffle) -> int:
         if isinstance(value, Literal) and value in self.values:
             return self.values.index(value)

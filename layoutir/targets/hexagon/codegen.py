@@ -100,7 +100,9 @@ class _Writer:
     def _loops(self, mover: Mover) -> Iterator[None]:
         """Slices share the outermost loop that is long enough, or else the longest."""
         f, counts, prefetch = self._f, mover.counts, choose_prefetch(mover)
-        turns = [min(typical(count), _ENOUGH_TURNS) for count in counts]
+        # A symbolic loop may be long, even if it usually has a single turn.
+        guesses = (n if isinstance(n, int) else max(typical(n), 2) for n in counts)
+        turns = [min(n, _ENOUGH_TURNS) for n in guesses]
         shared = turns.index(max(turns)) if turns and max(turns) > 1 else None
         with ExitStack() as loops:
             if shared is None:

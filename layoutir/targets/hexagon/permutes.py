@@ -66,6 +66,11 @@ def pair_forms(unit: int) -> tuple[list[Form], np.ndarray, np.ndarray]:
     return forms, np.array(picks), places
 
 
+def on_pair(operands: tuple[int, int], form: Form, unit: int) -> Instruction:
+    forms, picks, _ = pair_forms(unit)
+    return Instruction(operands, tuple(picks[forms.index(form)].tolist()), *form)
+
+
 def _per_byte(values: Sequence[int], unit: int) -> bytes:
     return np.repeat(np.array(values, np.uint8), unit).tobytes()
 

@@ -14,7 +14,7 @@ import numpy as np
 from layoutir.plan import shuffles
 from layoutir.plan.shuffles import Content, Literal, Load, Network, Output, Place, Router
 from layoutir.targets.hexagon import permutes
-from layoutir.targets.hexagon.permutes import VECTOR, Form, Instruction
+from layoutir.targets.hexagon.permutes import VECTOR, Instruction
 
 # A merge scores a point for each bit of the lane numbers that it leaves right, or one of these.
 _IN_PLACE, _ONLY_TURNED = 20, 10
@@ -48,10 +48,11 @@ def _without_collisions(values: Sequence[int], holders: dict[int, Place]) -> lis
     return pairs
 
 
-class _HvxRouter(Router):
-    def __init__(self, network: Network, blends_first: bool) -> None:
+class HvxRouter(Router):
+    _blends_first = False
+
+    def __init__(self, network: Network) -> None:
         super().__init__(network, network.width)
-        self._blends_first = blends_first
         self._unit, self._numbers = network.unit, dict[Instruction, int]()
         bits = range(self.lanes.bit_length() - 1)
         self._masks = [{k for k in range(self.lanes) if k >> bit & 1} for bit in reversed(bits)]
@@ -106,11 +107,10 @@ class _HvxRouter(Router):
                 moves = dict(zip(apart[in_b].tolist(), lanes[in_b].tolist(), strict=True))
                 lanes_of = set(apart[~in_b].tolist()), set(moves)
                 return self._blended(a, self._rearranged(b, moves), *lanes_of), apart.tolist()
-        forms, picks, _ = permutes.pair_forms(self._unit)
-        form: Form = forms[row]
+        form = permutes.pair_forms(self._unit)[0][row]
         if form.op != "valign":
             self._siblings.setdefault(operands, []).append(row ^ 1)
-        return self._add(Instruction(operands, tuple(picks[row].tolist()), *form)), found.tolist()
+        return self._add(permutes.on_pair(operands, form, self._unit)), found.tolist()
 
     def _best_form(
         self, operands: tuple[int, int], lanes: np.ndarray, goals: np.ndarray
@@ -162,6 +162,12 @@ class _HvxRouter(Router):
         return self._blended(data, number, set(sources), set(fills)) if sources else number
 
 
+class BlendingRouter(HvxRouter):
+    """Lanes that do not collide are merged where they are."""
+
+    _blends_first = True
+
+
 def ends_of(
     contents: Sequence[Content], targets: Sequence[int], unit: int, reach: int, by_source: bool
 ) -> tuple[list[list[int]], list[Output]]:
@@ -189,12 +195,11 @@ def ends_of(
 
 
 def derive(
-    loads: Sequence[Sequence[int]], outputs: Sequence[Output], unit: int, blends_first: bool = False
+    loads: Sequence[Sequence[int]], outputs: Sequence[Output], unit: int, router: type[HvxRouter]
 ) -> Network:
-    """With `blends_first`, lanes that do not collide are merged where they are."""
     network, holders = Network(unit, width=VECTOR // unit), dict[int, Place]()
     for row in loads:
         load = network.add(Load(row[0], (row[-1] - row[0]) // unit + 1))
         holders.update({x: (load, (x - row[0]) // unit) for x in row})
-    _HvxRouter(network, blends_first).route(outputs, holders)
+    router(network).route(outputs, holders)
     return network

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
@@ -17,16 +18,20 @@ from layoutir.plan.shuffles import Content, Load, Network, power_above
 from layoutir.plan.tiles import StandIn, Tile
 from layoutir.targets.arrangement import Arrangement
 from layoutir.targets.hexagon import routing
+from layoutir.targets.hexagon.butterflies import ButterflyRouter, NoButterfly
 from layoutir.targets.hexagon.movers import Mover, longest
 from layoutir.targets.hexagon.permutes import VECTOR, Instruction
+from layoutir.targets.hexagon.routing import BlendingRouter, HvxRouter
 
 _MOST_SYMBOLIC_BOXES = 24
 # The most loads, or stores, in a tile: for a box that holds much of the output, and for the rest.
 _MOST_VECTORS, _MOST_EDGE_VECTORS = 128, 32
 _MOST_ROWS = 16
-_MOST_JOINED_BYTES = 32 * VECTOR
+_MOST_JOINED_BYTES = 64 * VECTOR
 _MAIN_SHARE = 1 / 16
 _UNROLLED_BYTES = (8 * VECTOR, 16 * VECTOR, 32 * VECTOR)
+# A network of so few rounds keeps few vectors live, and may be larger than the registers.
+_SHALLOW_ROUNDS, _SHALLOW_BYTES = 3, 64 * VECTOR
 # For small sizes: the most cells along a symbolic axis, and the bytes of a run that is read.
 _SHORT_AXES = ((32, VECTOR), (1, VECTOR), (1, VECTOR // 8))
 # In packets.
@@ -98,9 +103,11 @@ def _tile(box: StandIn, sizes: tuple[int, ...], inside: frozenset[Expr], most: i
             key = tuple(map(tuple, loads)), tuple(start for start, _ in outputs)
             if max(len(loads), len(outputs)) <= most and key not in seen:
                 seen.add(key)
-                found.append(routing.derive(loads, outputs, unit))
+                found.append(routing.derive(loads, outputs, unit, HvxRouter))
                 if _rearranges(found[-1]):
-                    found.append(routing.derive(loads, outputs, unit, blends_first=True))
+                    found.append(routing.derive(loads, outputs, unit, BlendingRouter))
+                    with suppress(NoButterfly):
+                        found.append(routing.derive(loads, outputs, unit, ButterflyRouter))
         if not found:
             raise _TooLarge
         return min(found, key=lambda network: _network_packets(network, True, True))
@@ -128,13 +135,12 @@ def _shapes(box: StandIn, read: int) -> Iterator[tuple[tuple[int, ...], frozense
             yield tuple(sizes.values()), inside
 
 
-def _unrolled(
-    box: StandIn, sizes: tuple[int, ...], inside: frozenset[Expr]
-) -> Iterator[tuple[int, ...]]:
+def _unrolled(box: StandIn, tile: Tile, inside: frozenset[Expr]) -> Iterator[tuple[int, ...]]:
     """Larger tiles, which give each packet independent work."""
     irregular = tiles.irregular_axes(box)[0] - inside
-    for size in _UNROLLED_BYTES:
-        grown = list(sizes)
+    is_shallow = 0 < max(tile.network.rounds()) <= _SHALLOW_ROUNDS
+    for size in (*_UNROLLED_BYTES, *[_SHALLOW_BYTES] * is_shallow):
+        grown = list(tile.sizes)
         for k, axis in reversed(list(enumerate(box.axes))):
             times = size // (math.prod(grown) * box.itemsize)
             if times > 1 and axis.var not in irregular and (grown[k] > 1 or not axis.is_symbolic):
@@ -161,7 +167,8 @@ def _tiled(box: Box, itemsize: int, limit: int, read: int, most: int) -> list[Mo
     if not (found := movers(_shapes(plain, read))):
         return []
     best = min(found, key=_cost)
-    larger = movers((sizes, found[best]) for sizes in _unrolled(plain, best.sizes, found[best]))
+    assert best.tile
+    larger = movers((sizes, found[best]) for sizes in _unrolled(plain, best.tile, found[best]))
     return [best, min([best, *larger], key=_cost)]
 
 

@@ -9,7 +9,8 @@ from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
 from layoutir.plan.shuffles import Literal, Load, Network, Store
 from layoutir.plan.tiles import Tile
-from layoutir.targets.hexagon.movers import Mover, Span
+from layoutir.targets.hexagon.anchors import Anchors
+from layoutir.targets.hexagon.movers import Mover
 from layoutir.targets.hexagon.permutes import VECTOR, Instruction
 from layoutir.tir.hvx_builder import HvxBuilder, Pointer
 
@@ -24,18 +25,17 @@ class Corner(NamedTuple):
 
 
 def _first_rounds(network: Network) -> list[int]:
-    """If the loads outnumber the registers, the early values, in groups that fit in them.
+    """If a deep network's loads outnumber the registers, its early values, in groups that fit.
 
     Each result of these rounds is then spilled once, and no other value is.
     """
-    if sum(isinstance(value, Load) for value in network.values) <= _REGISTERS:
+    loads, rounds = sum(isinstance(value, Load) for value in network.values), network.rounds()
+    if loads <= _REGISTERS or max(rounds) <= _ROUNDS_IN_REGISTERS:
         return []
-    rounds: list[int] = []
     groups: dict[int, list[int]] = {}
     for number, value in enumerate(network.values):
         operands = value.operands if isinstance(value, Instruction) else ()
-        rounds.append(max((rounds[k] + 1 for k in operands), default=0))
-        if rounds[-1] <= _ROUNDS_IN_REGISTERS:
+        if rounds[number] <= _ROUNDS_IN_REGISTERS:
             joined = sorted({number}.union(*(groups[k] for k in operands)))
             groups.update(dict.fromkeys(joined, joined))
     return sorted((k for k in groups if rounds[k]), key=lambda k: groups[k][0])
@@ -52,10 +52,13 @@ class TileWriter:
         self._made: dict[int, Any] = {}
         self._pairs: dict[object, Any] = {}
         self._reach: dict[IntLike, tuple[int, int]] = {}
-        for load in (value for value in network.values if isinstance(value, Load)):
-            far, near, size = mover.loaded(tile, load) if not mover.rows else Span(0, 0, 0)
+        values, stores = ((), ()) if mover.rows else (network.values, network.stores)
+        loads = [mover.loaded(tile, value) for value in values if isinstance(value, Load)]
+        for far, near, size in loads:
             low, high = self._reach.get(far, (near, near))
             self._reach[far] = min(low, near), max(high, near + size)
+        self._sources = Anchors(f, src.pointer, loads)
+        self._targets = Anchors(f, dst.pointer, [mover.stored(tile, network, s) for s in stores])
 
     def write(self) -> None:
         self._f.begin_tile(bool(self._mover.rows) or any(s.lanes for s in self._network.stores))
@@ -87,7 +90,7 @@ class TileWriter:
 
     def _load(self, load: Load) -> Any:
         f, (far, near, size) = self._f, self._mover.loaded(self._tile, load)
-        start = f.moved(self._src.pointer, far, near)
+        start = self._sources.at(far, near)
         if self._src.is_aligned and near % VECTOR == 0:
             return f.load_vector(start, is_aligned=True)
         # Whatever lies between two cells of an array belongs to its memory.
@@ -99,7 +102,7 @@ class TileWriter:
 
     def _store(self, store: Store, value: Any) -> None:
         f, (far, near, size) = self._f, self._mover.stored(self._tile, self._network, store)
-        start = f.moved(self._dst.pointer, far, near)
+        start = self._targets.at(far, near)
         if size == VECTOR:
             f.store_vector(start, value, self._dst.is_aligned and near % VECTOR == 0)
         else:
