@@ -169,5 +169,6 @@ def _write_tasks(
         with ExitStack() as others:
             for route in routes:
                 with f.when(route.when):
-                    program.writer(f, route, buffers, place, next(numbers)).write(*share)
+                    number = next(numbers)
+                    program.writer(f, program.machine, route, buffers, place, number).write(*share)
                 others.enter_context(f.otherwise())

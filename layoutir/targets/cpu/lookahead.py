@@ -1,25 +1,32 @@
-"""Prefetch for gathers: each tile asks for the same place in a row that an index names later."""
+"""What a tile prefetches for a later one: a row that an index names, or its neighbour's lines."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.intervals import interval_of
 from layoutir.arith.sizes import dot
+from layoutir.plan import Box
 from layoutir.plan.estimates import typical
 from layoutir.plan.shuffles import Load
+from layoutir.plan.tiles import Tile
 from layoutir.targets.cpu.blocks import volume
-from layoutir.targets.cpu.machine import LINE
-from layoutir.targets.cpu.schedule import Route
+from layoutir.targets.cpu.machine import LINE, Machine
+from layoutir.targets.cpu.schedule import Route, Stores
 
-_AHEAD_BYTES = 5 << 10
-_MOST_ROWS_AHEAD = 80
+# The symbolic part of a byte offset, and its constant one.
+Offset = tuple[IntLike, int]
+
+# The most bytes and rows that are on their way. Zen takes them into L1, which holds fewer.
+_ZEN_REACH, _REACH = (5 << 10, 80), (32 << 10, 64)
 # The next row of this length is too far off, so the prefetch runs ahead within the row.
-_LONG_ROW = 8192
+_LONG_ROW, _WITHIN_ROW = 8192, 5 << 10
 # An input this small stays in the cache of one core.
 _NEAR_BYTES = 512 << 10
+# A loop over so few tiles ends too soon to prefetch along it.
+_FEW_TILES = 4
 
 
 def gathered_axes(route: Route) -> list[int]:
@@ -28,7 +35,9 @@ def gathered_axes(route: Route) -> list[int]:
     return [k for k in route.tile_order if route.box.axes[k].var in named]
 
 
-def distance_ahead(route: Route, itemsize: int, index: Sequence[IntLike]) -> Expr | None:
+def distance_ahead(
+    route: Route, machine: Machine, itemsize: int, index: Sequence[IntLike]
+) -> Expr | None:
     """From a tile's source to what it should prefetch, or None if that would gain nothing."""
     box, detour = route.box, sum(route.tile.detours, ex.as_expr(0))
     low, high = interval_of(detour, {a.var: (0, typical(a.extent) - 1) for a in box.axes})
@@ -38,23 +47,50 @@ def distance_ahead(route: Route, itemsize: int, index: Sequence[IntLike]) -> Exp
     inner = route.tile_order[route.tile_order.index(k) + 1 :]
     row = volume([box.axes[axis].extent for axis in inner], itemsize)
     is_long = ex.minimum(row // _LONG_ROW, 1)
-    rows = ex.minimum(ex.ceildiv(_AHEAD_BYTES, ex.maximum(row, 1)), _MOST_ROWS_AHEAD) * (
-        1 - is_long
-    )
+    most_bytes, most_rows = _ZEN_REACH if machine.is_zen else _REACH
+    rows = ex.minimum(ex.ceildiv(most_bytes, ex.maximum(row, 1)), most_rows) * (1 - is_long)
     here = {axis.var: i for axis, i in zip(box.axes, index, strict=True)}
     later = ex.substitute(detour, {**here, box.axes[k].var: index[k] + rows})
     return dot(
-        [box.axes[k].src], [rows], later - ex.substitute(detour, here) + is_long * _AHEAD_BYTES
+        [box.axes[k].src], [rows], later - ex.substitute(detour, here) + is_long * _WITHIN_ROW
     )
 
 
-def lines_read(route: Route) -> list[tuple[IntLike, int]]:
+def axis_ahead(route: Route, machine: Machine) -> int | None:
+    """The axis along which a tile in the cache prefetches its neighbour, if it does.
+
+    Intel's own prefetchers lose track of a tile's rows, and a store that misses stalls the rest.
+    """
+    sizes, network = route.tile.sizes, route.tile.network
+    loops = [k for k in route.tile_order if route.strip[k] != sizes[k]]
+    written = sum(network.lanes(store.value) for store in network.stores) * network.unit
+    is_intel = machine.is_x86 and not machine.is_zen
+    if not (is_intel and route.stores is Stores.CACHED and loops and written > LINE):
+        return None
+    extent = route.box.axes[loops[-1]].extent
+    is_short = isinstance(extent, int) and extent <= _FEW_TILES * sizes[loops[-1]]
+    return loops[-2 if is_short and len(loops) > 1 else -1]
+
+
+def lines_read(box: Box, tile: Tile) -> list[Offset]:
     """Offsets from a tile's source that between them touch every line that it reads."""
-    tile, strides = route.tile, [axis.src for axis in route.box.axes]
+    strides, unit = [axis.src for axis in box.axes], tile.network.unit
+    loads = (value for value in tile.network.values if isinstance(value, Load))
+    return _lines((tile.source_of(load, strides), load.lanes * unit) for load in loads)
+
+
+def lines_written(box: Box, tile: Tile) -> list[Offset]:
+    strides, network = [axis.dst for axis in box.axes], tile.network
+    return _lines(
+        (tile.offset_of(store.cell, strides), network.lanes(store.value) * network.unit)
+        for store in network.stores
+    )
+
+
+def _lines(accesses: Iterable[tuple[Offset, int]]) -> list[Offset]:
     spans: dict[IntLike, list[tuple[int, int]]] = {}
-    for load in (value for value in tile.network.values if isinstance(value, Load)):
-        far, near = tile.source_of(load, strides)
-        spans.setdefault(far, []).append((near, near + load.lanes * tile.network.unit - 1))
+    for (far, near), size in accesses:
+        spans.setdefault(far, []).append((near, near + size - 1))
     return [(far, near) for far, own in spans.items() for near in probes(own)]
 
 

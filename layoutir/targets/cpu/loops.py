@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,10 +10,12 @@ from typing import Any
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.sizes import dot
+from layoutir.plan import Box
 from layoutir.plan.shuffles import Network
+from layoutir.plan.tiles import Tile
 from layoutir.targets.cpu import lookahead
 from layoutir.targets.cpu.blocks import folded, source_order, volume
-from layoutir.targets.cpu.machine import LINE
+from layoutir.targets.cpu.machine import LINE, Machine
 from layoutir.targets.cpu.prefetch import LINES_PER_GROUP, Prefetcher, prefetches
 from layoutir.targets.cpu.queues import Queue
 from layoutir.targets.cpu.schedule import OUT_ADDRESS, Route, Rows, Stores
@@ -41,9 +43,15 @@ def _divides(size: IntLike, extent: IntLike) -> bool:
 
 class RouteWriter:
     def __init__(
-        self, f: FunctionBuilder, route: Route, buffers: Buffers, place: int, number: int
+        self,
+        f: FunctionBuilder,
+        machine: Machine,
+        route: Route,
+        buffers: Buffers,
+        place: int,
+        number: int,
     ) -> None:
-        self._f, self._route, self._buffers = f, route, buffers
+        self._f, self._machine, self._route, self._buffers = f, machine, route, buffers
         box = self._box = route.box
         self._tile, rows = route.tile, route.rows
         self._src_strides = [axis.src for axis in box.axes]
@@ -151,14 +159,37 @@ class RouteWriter:
             with self._parts(row, route.strip, self._tile.sizes, inner) as (index, _):
                 if self._prefetcher:
                     self._prefetcher.at_tile()
-                for far, near in () if ahead is None else lookahead.lines_read(route):
-                    line = f.let(self._source(index) + ahead + far) + near
-                    f.run("prefetch_row", f.address(self._buffers.src, line))
+                if ahead is not None:
+                    lines = lookahead.lines_read(self._box, self._tile)
+                    self._prefetch("row", self._buffers.src, self._source(index) + ahead, lines)
+                if (k := lookahead.axis_ahead(route, self._machine)) is not None:
+                    self._prefetch_neighbour(index, k)
                 self._move_tile(index, f.let(dot(self._place_strides, index, origin)))
         if route.rows:
             self._stream_rows(strip, route.rows)
         elif self._queue:
             self._queue.stream(self._end_byte(strip))
+
+    def _prefetch(
+        self, kind: str, memory: Any, start: IntLike, lines: Sequence[lookahead.Offset]
+    ) -> None:
+        f = self._f
+        for far, near in lines:
+            f.run(f"prefetch_{kind}", f.address(memory, f.let(start + far) + near))
+
+    def _inputs(self) -> Iterable[tuple[Any, Box, Tile]]:
+        """The memory of each array that a tile reads, and how it is read."""
+        return [(self._buffers.src, self._box, self._tile)]
+
+    def _prefetch_neighbour(self, index: Sequence[IntLike], k: int) -> None:
+        f, later = self._f, [*index[:k], index[k] + self._tile.sizes[k], *index[k + 1 :]]
+        target = f.let(dot(self._dst_strides, later, self._box.dst))
+        lines = lookahead.lines_written(self._box, self._tile)
+        self._prefetch("tile", self._buffers.dst, target, lines)
+        for memory, box, tile in self._inputs():
+            if not tile.detours:
+                source = f.let(dot([axis.src for axis in box.axes], later, box.src))
+                self._prefetch("tile", memory, source, lookahead.lines_read(box, tile))
 
     def _at(self, index: Sequence[IntLike]) -> dict[Expr, IntLike]:
         return {axis.var: i for axis, i in zip(self._box.axes, index, strict=True)}
@@ -167,7 +198,7 @@ class RouteWriter:
         """Read the indices of a row. Gives how far ahead its tiles prefetch, if they do."""
         for node in ex.substitute_all(ex.lookups(*self._tile.detours), self._at(index)):
             self._f.let(node)
-        ahead = lookahead.distance_ahead(self._route, self._buffers.itemsize, index)
+        ahead = lookahead.distance_ahead(self._route, self._machine, self._buffers.itemsize, index)
         return None if ahead is None else self._f.let(ahead)
 
     def _source(self, index: Sequence[IntLike]) -> Expr:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,7 @@ from layoutir.plan import Box, Plan
 from layoutir.plan.joint import part_of
 from layoutir.plan.joint_tiles import JointTile, choose_joint_tile
 from layoutir.plan.shuffles import Store
+from layoutir.plan.tiles import Tile
 from layoutir.targets.cpu import abi, arithmetic
 from layoutir.targets.cpu.codegen import Program
 from layoutir.targets.cpu.loops import RouteWriter
@@ -82,6 +83,9 @@ class _Writer(RouteWriter):
         self._memories = [
             f.memory(f.as_pointer(_address(k)), f"operand{k}") for k in range(len(variant.operands))
         ]
+
+    def _inputs(self) -> Iterable[tuple[Any, Box, Tile]]:
+        return zip(self._memories, self._box.operands, self._joint.operands, strict=True)
 
     def _move_data(
         self, index: Sequence[IntLike], target: Expr, readers: Sequence[Reader] = ()

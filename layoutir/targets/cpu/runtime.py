@@ -282,13 +282,14 @@ def llvm_constants(tables: Sequence[np.ndarray]) -> str:
 def llvm_helpers(machine: Machine) -> str:
     counted_now = f"define i64 @usable_cores() {{\n  ret i64 {os.cpu_count() or 1}\n}}\n"
     # Zen is faster with gathered rows in L1. Elsewhere, L2 can have more misses in flight.
-    for_rows = _INTO_L1 if machine.cpu.startswith("znver") else _INTO_L2
+    for_rows = _INTO_L1 if machine.is_zen else _INTO_L2
     return "".join(
         [
             _COMMON,
             llvm_runner(WORKER),
             _PREFETCH.format(name="prefetch", locality=_INTO_L2),
             _PREFETCH.format(name="prefetch_row", locality=for_rows),
+            _PREFETCH.format(name="prefetch_tile", locality=_INTO_L1),
             _X86_STORES if machine.is_x86 else _PLAIN_STORES,
             _LINUX_CORES if "linux" in machine.triple else counted_now,
             *(_STREAM_VECTOR.format(size=size) for size in (16, 32, 64)),
