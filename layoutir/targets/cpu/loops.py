@@ -182,7 +182,9 @@ class RouteWriter:
         return [(self._buffers.src, self._box, self._tile)]
 
     def _prefetch_neighbour(self, index: Sequence[IntLike], k: int) -> None:
-        f, later = self._f, [*index[:k], index[k] + self._tile.sizes[k], *index[k + 1 :]]
+        # With several operands, more lines are on their way, and each takes longer to arrive.
+        step = self._tile.sizes[k] * (2 if self._box.operands else 1)
+        f, later = self._f, [*index[:k], index[k] + step, *index[k + 1 :]]
         target = f.let(dot(self._dst_strides, later, self._box.dst))
         lines = lookahead.lines_written(self._box, self._tile)
         self._prefetch("tile", self._buffers.dst, target, lines)
