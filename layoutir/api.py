@@ -10,14 +10,13 @@ from layoutir.arith.expr.convert import comes_from
 from layoutir.arith.solvers.search import Budget
 from layoutir.eager import relayout
 from layoutir.errors import LayoutError
-from layoutir.ir.chain import Chain, check_chain
+from layoutir.ir.chain import Chain, check_chain, inputs_of
 from layoutir.runtime.kernel import Kernel
 from layoutir.runtime.tuple_kernel import TupleKernel
 from layoutir.simplify.minimize import minimizer
 from layoutir.simplify.prove import prover
 from layoutir.simplify.prove.coverage import AllowZero
 from layoutir.simplify.prove.prover import prove_parts
-from layoutir.simplify.prove.tuples import inputs_of
 from layoutir.simplify.prove.verdict import Verdict
 from layoutir.targets.registry import target_named
 

@@ -10,6 +10,7 @@ _HOOKS = {
     "numpy_on_chains": ("layoutir.frontends.tracing.numpy_arrays", "on_chains"),
     "compile": ("layoutir.api", "compile"),
     "named_layout": ("layoutir.layouts", "get"),
+    "convert_tensor": ("layoutir.layouts.conversion", "convert_tensor"),
     "map_to_tvm": ("layoutir.tir.index_maps", "map_to_tvm"),
     "map_from_tvm": ("layoutir.tir.index_maps", "map_from_tvm"),
     "expr_from_tvm": ("layoutir.tir.expressions", "from_tvm"),

@@ -57,7 +57,7 @@ def execute(arguments: argparse.Namespace) -> int:
     program, name = load_named(arguments.chain)
     chain, output = chain_to_run(program, name, "run"), arguments.output
     paths, index_paths = chain.signature.parted(arguments.input, arguments.indices)
-    inputs = [npy.open_input(path, chain.dtype) for path in paths]
+    inputs = [npy.open_input(path, x.dtype) for path, x in zip(paths, chain.tensors, strict=True)]
     for source in (*paths, *index_paths, program.path):
         if os.path.exists(output) and os.path.samefile(source, output):
             raise LayoutError(f"the output would overwrite {source}; give -o another name")
@@ -70,7 +70,8 @@ def execute(arguments: argparse.Namespace) -> int:
         for number, stored in enumerate(inputs):
             if not stored.dtype.isnative:
                 folder = scratch.enter_context(tempfile.TemporaryDirectory(dir=draft.parent))
-                inputs[number] = npy.create(Path(folder, "native.npy"), stored.shape, chain.dtype)
+                dtype = chain.tensors[number].dtype
+                inputs[number] = npy.create(Path(folder, "native.npy"), stored.shape, dtype)
                 np.copyto(inputs[number], stored)
         _fill(kernel, inputs[0], y, [*inputs[1:], *indices], shows_progress(arguments))
     print(f"{output}: {summary(chain)}")

@@ -31,7 +31,7 @@ from layoutir.ir.dtypes import DType
 from layoutir.ir.indices import Indices, to_indices
 from layoutir.ir.not_an_array import NotAnArray
 from layoutir.ir.op_methods import OpMethods
-from layoutir.ir.ops import Op
+from layoutir.ir.ops import Bitcast, OnBits, Op
 from layoutir.ir.ops.formulas import at_sizes
 from layoutir.ir.promises import Assumption, Step
 from layoutir.ir.region import Region
@@ -59,21 +59,34 @@ def _as_stated(condition: Expr) -> Expr:
     return condition if simpler in (TRUE, simplify_condition(Scope(), condition)) else simpler
 
 
-def shapes_of_inputs(chains: Sequence[Chain]) -> dict[str, Shape]:
-    """By name, in the order of first use. An error unless each name means one tensor."""
-    found: dict[str, Shape] = {}
-    for chain in chains:
-        if chain.dtype != chains[0].dtype:
+def dtype_after(step: Step, dtype: DType) -> DType:
+    """The dtype of its result, if it receives `dtype`."""
+    taken = [step.source] if isinstance(step, Bitcast) else []
+    taken += [chain.dtype for chain in step.operands] if isinstance(step, Op) else []
+    for other in (other for other in taken if other != dtype):
+        raise LayoutError(f"the chains have dtypes {dtype} and {other}; give them one, by bitcast")
+    return DType(step.dtype) if isinstance(step, Bitcast) else dtype
+
+
+def inputs_of(chains: Sequence[Chain]) -> list[Chain]:
+    """The tensors that they take, in the order of first use. Each name must mean one tensor."""
+    found: dict[str, Chain] = {}
+    for tensor in (tensor for chain in chains for tensor in chain.tensors):
+        first, name = found.setdefault(tensor.name, tensor), tensor.name
+        if first.dtype != tensor.dtype:
             raise LayoutError(
-                f"the chains have dtypes {chains[0].dtype} and {chain.dtype}; give them one"
+                f"the tensor `{name}` has dtypes {first.dtype} and {tensor.dtype}; give it one"
             )
-        for name, shape in chain.input_shapes.items():
-            if not same_shape(found.setdefault(name, shape), shape):
-                raise LayoutError(
-                    f"the tensor `{name}` has shapes {found[name]} and {shape}; "
-                    'give each tensor its own name, as in Chain(shape, name="a")'
-                )
-    return found
+        if not same_shape(first.input_shape, tensor.input_shape):
+            raise LayoutError(
+                f"the tensor `{name}` has shapes {first.input_shape} and {tensor.input_shape}; "
+                'give each tensor its own name, as in Chain(shape, name="a")'
+            )
+    return list(found.values())
+
+
+def shapes_of_inputs(chains: Sequence[Chain]) -> dict[str, Shape]:
+    return {tensor.name: tensor.input_shape for tensor in inputs_of(chains)}
 
 
 def signature_of(chains: Sequence[Chain]) -> Signature:
@@ -104,9 +117,11 @@ class Chain(OpMethods, hooks.Drawn, NotAnArray):
 
     name: str
     input_shape: Shape
-    """The name and shape of the first input, on which the first op works."""
+    input_dtype: DType
+    """The name, shape and dtype of the first input, on which the first op works."""
     output_shape: Shape
     dtype: DType
+    """The result's. Only `bitcast` changes it."""
     steps: tuple[Step, ...]
     """The ops, with stated assumptions between them."""
     stated_requirement: Expr
@@ -120,6 +135,7 @@ class Chain(OpMethods, hooks.Drawn, NotAnArray):
         self.__dict__.update(
             name=name,
             input_shape=input_shape,
+            input_dtype=DType(dtype),
             output_shape=input_shape,
             dtype=DType(dtype),
             steps=(),
@@ -131,10 +147,11 @@ class Chain(OpMethods, hooks.Drawn, NotAnArray):
 
     def __getstate__(self) -> dict[str, Any]:
         names = ("name", "input_shape", "output_shape", "dtype", "steps", "stated_requirement")
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, "input_dtype")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({"name": UNNAMED} | state, dtype=DType(state["dtype"]))
+        dtypes = {key: DType(state.get(key, state["dtype"])) for key in ("dtype", "input_dtype")}
+        self.__dict__.update({"name": UNNAMED} | state | dtypes)
         if self.sizes:
             # The stored shapes may be formulas that hold only for sizes from 1.
             self.__dict__.update(self.with_steps(self.steps).__getstate__())
@@ -142,7 +159,7 @@ class Chain(OpMethods, hooks.Drawn, NotAnArray):
     @property
     def start(self) -> Chain:
         """The first input, with no ops."""
-        return Chain(self.input_shape, self.dtype, self.name)
+        return Chain(self.input_shape, self.input_dtype, self.name)
 
     def with_steps(self, steps: Iterable[Step]) -> Chain:
         """Other `steps` on the same input, under the same stated requirement.
@@ -167,9 +184,10 @@ class Chain(OpMethods, hooks.Drawn, NotAnArray):
         >>> Chain((2, 3)).extended(Chain((4, 5)).transpose().steps).output_shape
         (3, 2)
         """
-        shape, added = self.output_shape, list[Step]()
+        shape, dtype, added = self.output_shape, self.dtype, list[Step]()
         for step in steps:
             if isinstance(step, Op):
+                dtype = dtype_after(step, dtype)
                 added.append(step := step.on(shape))
                 shape = step.output_shape
             else:
@@ -180,6 +198,7 @@ class Chain(OpMethods, hooks.Drawn, NotAnArray):
         chain.__dict__.update(
             self.__getstate__(),
             output_shape=shape,
+            dtype=dtype,
             steps=(*self.steps, *added),
             stated_requirement=ex.all_of([self.stated_requirement, requirement]),
         )
@@ -206,15 +225,40 @@ class Chain(OpMethods, hooks.Drawn, NotAnArray):
         return len(self.steps) + sum(1 + chain.op_count for chain in self.operands)
 
     @cached_property
+    def works_on_bits(self) -> bool:
+        """Whether it, or an operand, has a `bitcast` or an `xor`."""
+        own = any(isinstance(op, OnBits) for op in self.ops)
+        return own or any(chain.works_on_bits for chain in self.operands)
+
+    @cached_property
+    def tensors(self) -> tuple[Chain, ...]:
+        """Each input as a chain with no ops, in the order of first use."""
+        return tuple(inputs_of([self.start, *self.operands])) if self.operands else (self.start,)
+
+    @cached_property
     def input_shapes(self) -> dict[str, Shape]:
         """By name, in the order of first use."""
-        own = {self.name: self.input_shape}
-        return shapes_of_inputs([self.start, *self.operands]) if self.operands else own
+        if not self.operands:
+            return {self.name: self.input_shape}
+        return {tensor.name: tensor.input_shape for tensor in self.tensors}
 
     @property
     def inputs(self) -> tuple[str, ...]:
         """The names of the tensors that a call takes, in the order of their first use."""
         return tuple(self.input_shapes)
+
+    def types_text(self, arrow: str) -> str:
+        """The dtypes and shapes on both sides of an `arrow`. A dtype is said where it changes.
+
+        >>> Chain((4,), "int8").bitcast("int4").types_text("->")
+        'int8 (4,) -> int4 (4, 2)'
+        """
+        sides = (*self.tensors, self)
+        *taken, given = (
+            f"{x.dtype} " * (x.dtype != before) + str(x.shape)
+            for x, before in zip(sides, (None, *(x.dtype for x in sides)), strict=False)
+        )
+        return f"{', '.join(taken)} {arrow} {given}"
 
     def with_inputs(self, given: Mapping[str, Chain]) -> Chain:
         """The chain with inputs replaced, all at once, by the results of chains `given` by name.
@@ -226,10 +270,10 @@ class Chain(OpMethods, hooks.Drawn, NotAnArray):
         fits = FALSE
         if len(first.output_shape) == len(self.input_shape):
             fits = simplify_condition(Scope(), ex.all_equal(first.output_shape, self.input_shape))
-        if beyond_zero(fits) == FALSE or first.dtype != self.dtype:
+        if beyond_zero(fits) == FALSE or first.dtype != self.input_dtype:
             raise LayoutError(
                 f"the first chain gives {first.dtype} of shape {first.output_shape}, "
-                f"but the second takes {self.dtype} of shape {self.input_shape}"
+                f"but the second takes {self.input_dtype} of shape {self.input_shape}"
             )
         steps = (
             step.with_operands(lambda x: x.with_inputs(given)) if isinstance(step, Op) else step
@@ -245,7 +289,7 @@ class Chain(OpMethods, hooks.Drawn, NotAnArray):
         """
         if name == self.name:
             return self
-        return self.with_inputs({self.name: Chain(self.input_shape, self.dtype, name)})
+        return self.with_inputs({self.name: Chain(self.input_shape, self.input_dtype, name)})
 
     @overload
     def then(self, other: Chain) -> Chain: ...
@@ -392,7 +436,7 @@ class Chain(OpMethods, hooks.Drawn, NotAnArray):
             return self
         try:
             shape = tuple(with_values(extent, values) for extent in self.input_shape)
-            chain = Chain(shape, self.dtype, self.name)
+            chain = Chain(shape, self.input_dtype, self.name)
             (requirement,) = ex.at_sizes([self.stated_requirement], values)
             if requirement == FALSE:
                 raise LayoutError(f"the chain requires {self.stated_requirement}")
@@ -441,8 +485,8 @@ class Chain(OpMethods, hooks.Drawn, NotAnArray):
         indices, sizes = without_sizes(indices, sizes)
         given, arrays = self.signature.arguments(x, indices)
         tensors = [np.asarray(t) if isinstance(t, np.generic) else t for t in given]
-        for role, tensor in zip(self.signature.input_roles, tensors, strict=True):
-            check_array(tensor, self.dtype, role)
+        for role, own, array in zip(self.signature.input_roles, self.tensors, tensors, strict=True):
+            check_array(array, own.dtype, role)
         chain = self.for_input(tensors[0].shape, sizes, [g.shape for g in (*tensors[1:], *arrays)])
         chain.signature.check_ranges(arrays, {})
         if arrays:
@@ -461,7 +505,7 @@ class Chain(OpMethods, hooks.Drawn, NotAnArray):
         return result
 
     def _identity(self) -> tuple[Any, ...]:
-        return self.name, self.input_shape, self.dtype, self.steps, self.stated_requirement
+        return self.name, self.input_shape, self.input_dtype, self.steps, self.stated_requirement
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Chain) and self._identity() == other._identity()

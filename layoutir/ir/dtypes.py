@@ -25,7 +25,8 @@ _STANDARD = frozenset(
     ["bool", "float16", "float32", "float64", "complex64", "complex128"]
     + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 )
-_FROM_ML_DTYPES = ("bfloat16", "float8_")
+_UNDER_A_BYTE = {"int1": 1, "uint1": 1, "int2": 2, "uint2": 2, "int4": 4, "uint4": 4}
+_UNDER_A_BYTE["float4_e2m1fn"] = 4
 
 
 class DType(str):
@@ -34,11 +35,13 @@ class DType(str):
     >>> half = DType("bf16")
     >>> half, half.bits, half.itemsize, half.kind
     ('bfloat16', 16, 2, 'float')
+    >>> DType("uint4").bits, DType("uint4").itemsize
+    (4, 1)
     """
 
     bits: int
     itemsize: int
-    """The bytes that a cell takes in an array."""
+    """The bytes that a cell takes in an array. One of under 8 bits has the low bits of a byte."""
     kind: str
     """One of bool, int, uint, float and complex."""
     numpy: np.dtype[Any]
@@ -48,9 +51,17 @@ class DType(str):
             return known
         found = _numpy_dtype(dtype)
         self = super().__new__(cls, found.name)
-        self.numpy, self.bits, self.itemsize = found, 8 * found.itemsize, found.itemsize
+        self.numpy, self.itemsize = found, found.itemsize
+        self.bits = _UNDER_A_BYTE.get(found.name, 8 * found.itemsize)
         self.kind = next(kind for kind in _KINDS if self.startswith((kind, f"b{kind}")))
         return _known.setdefault(found, _known.setdefault(found.name, self))
+
+    @property
+    def in_tvm(self) -> str:
+        """The dtype of a TVM tensor with the same bytes. TVM's own `int4` is packed."""
+        if self.kind == "complex":
+            raise LayoutError(f"TVM has no {self}; use a float dtype, or call the kernel itself")
+        return "uint8" if self.bits < 8 else self
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickles hold the plain name.
@@ -60,21 +71,31 @@ class DType(str):
 _known: dict[object, DType] = {}
 
 
+def tvm_dtype(name: str) -> DType:
+    """That of a TVM tensor. Its cells of under a byte are packed, unlike those of an array."""
+    if (found := DType(name)).bits < 8:
+        raise LayoutError(f"TVM packs {found} cells into bytes; declare the words that hold them")
+    return found
+
+
+def _is_from_ml_dtypes(name: str) -> bool:
+    return name in _UNDER_A_BYTE or name.startswith(("bfloat16", "float8_"))
+
+
 def _numpy_dtype(dtype: Any) -> np.dtype[Any]:
     given = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
     try:
-        if isinstance(given, str) and (given := _ALIASES.get(given, given)).startswith(
-            _FROM_ML_DTYPES
-        ):
+        if isinstance(given, str) and _is_from_ml_dtypes(given := _ALIASES.get(given, given)):
             import ml_dtypes
 
             given = getattr(ml_dtypes, given)
         found: np.dtype[Any] = np.dtype(object if given is None else given)
-        if found.isnative and (found.name in _STANDARD or found.name.startswith(_FROM_ML_DTYPES)):
+        if found.isnative and (found.name in _STANDARD or _is_from_ml_dtypes(found.name)):
             return np.dtype(found.name)
     except (TypeError, ValueError, AttributeError, SyntaxError):
         pass
     raise LayoutError(
         f"{dtype!r} is not a supported dtype; use bool, an integer, float or complex type "
-        "in native byte order, bfloat16 or a float8 type"
+        "in native byte order, bfloat16, a float8 type, float4_e2m1fn, or an integer of 1, 2 or "
+        "4 bits. Say codes of other widths on uint1"
     )

@@ -13,6 +13,7 @@ from layoutir.aliases import (
     CellsLike,
     Chain,
     Condition,
+    DTypeLike,
     IndicesLike,
     Key,
     MapLike,
@@ -342,6 +343,27 @@ class OpMethods(ABC):
         """
         cells = arguments.to_cells(where, len(self.output_shape), "fill")
         return self._with(ops.Fill, cells, to_value(value, self.dtype))
+
+    def bitcast(self, dtype: DTypeLike) -> Chain:
+        """The same bits as cells of another `dtype`, low bits first, as in XLA.
+
+        Narrower cells lie along a new last axis, and wider ones take that axis away.
+
+        >>> Chain((1,), "uint8").bitcast("uint4").reference(np.array([0x21], "uint8")).tolist()
+        [[1, 2]]
+        """
+        return self._with(ops.Bitcast, DType(dtype), self.dtype)
+
+    def xor(self, value: ValueLike) -> Chain:
+        """Flip, in every cell, the bits that are set in `value`.
+
+        >>> Chain((2,), "uint8").xor(8).reference(np.array([1, 9], "uint8")).tolist()
+        [9, 1]
+        """
+        mask = to_value(value, self.dtype)
+        if not isinstance(mask, Constant) or self.dtype == "bool":
+            raise LayoutError("xor takes a number, and cells that are not bool")
+        return self._with(ops.Xor, mask)
 
     def assume(self, where: CellsLike, value: ValueLike) -> Chain:
         """Promise that the cells `where` a lambda holds have `value`. Proofs may rely on it.

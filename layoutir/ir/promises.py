@@ -34,13 +34,17 @@ class Assumption:
     value: Constant
     source: str | None = None
     """The input that it is about, in a chain that has several."""
+    bitcast_to: str | None = None
+    """If it is about parts of cells, the dtype that the input is cast to for `region`."""
 
     def __repr__(self) -> str:
         try:
             where = "everywhere" if self.region.condition == TRUE else f"where {self.region}"
         except LayoutError:
             where = "on cells whose formula is too long to print"
-        return f"{f'`{self.source}`' if self.source else 'the input'} is {self.value} {where}"
+        tensor = f"`{self.source}`" if self.source else "the input"
+        tensor += f", as {self.bitcast_to}," if self.bitcast_to else ""
+        return f"{tensor} is {self.value} {where}"
 
 
 Step = Op | Assumption

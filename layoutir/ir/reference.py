@@ -14,6 +14,7 @@ from layoutir.arith.expr.evaluate import Evaluator, evaluate_on_grid
 from layoutir.arith.sizes import Shape, constant_shape
 from layoutir.ir import ops
 from layoutir.ir.access import axes
+from layoutir.ir.dtypes import DType
 from layoutir.ir.indices import Indices
 from layoutir.ir.keys import Flag, axes_taken
 from layoutir.ir.maps.index_map import Formula, IndexMap
@@ -121,6 +122,29 @@ def _fill(op: ops.Fill, x: np.ndarray) -> np.ndarray:
     result = np.array(x)
     np.copyto(result, _filled((), op.value, x), where=Region(x.shape, op.where).mask())
     return result
+
+
+def _bytes_of(x: np.ndarray) -> np.ndarray:
+    """Along a new last axis, less any bits that are no part of the cell."""
+    return x[..., None].copy().view(np.uint8) & min((1 << DType(x.dtype).bits) - 1, 255)
+
+
+@apply.register
+def _bitcast(op: ops.Bitcast, x: np.ndarray) -> np.ndarray:
+    old, new, data = DType(op.source).bits, DType(op.dtype).bits, _bytes_of(x).ravel()
+    narrow, wide = sorted((min(old, 8), min(new, 8)))
+    shifts = np.arange(0, wide, narrow, dtype=np.uint8)
+    if min(new, 8) < min(old, 8):
+        data = data[:, None] >> shifts & (1 << narrow) - 1
+    else:
+        data = np.bitwise_or.reduce(data.reshape(-1, shifts.size) << shifts, axis=1)
+    return np.reshape(data.ravel().view(DType(op.dtype).numpy), _ints(op.output_shape))
+
+
+@apply.register
+def _xor(op: ops.Xor, x: np.ndarray) -> np.ndarray:
+    data: np.ndarray = _bytes_of(x) ^ np.frombuffer(op.value.data, np.uint8)
+    return data.view(x.dtype)[..., 0]
 
 
 def _values(array: Indices) -> np.ndarray:

@@ -12,6 +12,9 @@ import numpy as np
 from layoutir.errors import LayoutError
 from layoutir.ir.dtypes import DType
 
+_EXACT_KINDS = ("bool", "int", "uint")
+_LARGEST_FLOAT4 = 6
+
 
 class Undef(enum.Enum):
     """Marks cells that nobody reads."""
@@ -37,7 +40,7 @@ class Constant:
     @classmethod
     def from_bits(cls, bits: int, dtype: str) -> Constant:
         width = DType(dtype).itemsize
-        if not 0 <= bits < (2 if dtype == "bool" else 1 << 8 * width):
+        if not 0 <= bits < (2 if dtype == "bool" else 1 << DType(dtype).bits):
             raise LayoutError(f"{bits:#x} is not a bit pattern of {dtype}")
         return cls(dtype, bits.to_bytes(width, "little"))
 
@@ -51,7 +54,7 @@ class Constant:
     def __repr__(self) -> str:
         """The shortest text that reads back as the same bits."""
         scalar = self.to_array()[()]
-        if scalar.dtype.kind in "biu":
+        if DType(self.dtype).kind in _EXACT_KINDS:
             return repr(scalar.item())
         parts = [scalar.real, scalar.imag] if scalar.dtype.kind == "c" else [scalar]
         for digits in range(1, 18):
@@ -104,7 +107,7 @@ def to_value(value: Any, dtype: str) -> Value:
     target = DType(dtype).numpy
     number = value.to_array() if isinstance(value, Constant) else value
     if isinstance(number, np.ndarray | np.generic) and number.ndim == 0:
-        if number.dtype == target:
+        if number.dtype == target and DType(dtype).bits >= 8:
             return Constant(dtype, number.tobytes())
         number = number.item()
     if not isinstance(number, numbers.Complex):
@@ -117,19 +120,23 @@ def to_value(value: Any, dtype: str) -> Value:
 
 
 def _convert(number: Any, target: np.dtype[Any]) -> np.ndarray | None:
-    if target.kind != "c":
+    dtype = DType(target)
+    if dtype.kind != "complex":
         if number.imag != 0:
             return None
         number = number.real
     try:
-        if target.kind not in "biu":
-            exact = complex(number) if target.kind == "c" else float(number)
+        if dtype.kind not in _EXACT_KINDS:
+            exact = complex(number) if dtype.kind == "complex" else float(number)
             with np.errstate(all="ignore"):
                 rounded = np.array(exact).astype(target)
+                if dtype.bits < 8 and not abs(exact) <= _LARGEST_FLOAT4:
+                    return None
                 # Some float8 types give NaN for what they lack: zero, signs or large numbers.
                 return None if np.isnan(rounded) and not np.isnan(exact) else rounded
-        low, high = (0, 1) if target.kind == "b" else (np.iinfo(target).min, np.iinfo(target).max)
-        holds = int(number) == number and low <= int(number) <= high
+        count = 2 if dtype.kind == "bool" else 1 << dtype.bits
+        low = -count // 2 if dtype.kind == "int" else 0
+        holds = int(number) == number and low <= int(number) < low + count
         return np.array(int(number), target) if holds else None
     except (OverflowError, ValueError):
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from layoutir.layouts.layout import ZEROS
+from layoutir.layouts.layout import ZEROS, Codes
 
 _OPEN = "is not specified"
 # For each vendor: where its layouts are defined, and what holds of their padding.
@@ -24,12 +24,13 @@ VENDORS = {
 
 
 class CatalogEntry(NamedTuple):
-    """In `index_map`, `C` is the channel count and `C0` the number of elements in 32 bytes."""
+    """In `index_map`, `C` is the extent of axis 1, and `C0` the number of cells in 32 bytes."""
 
     vendor: str
     name: str
     index_map: str
     aliases: tuple[str, ...] = ()
+    codes: Codes | None = None
 
 
 CATALOG = (

@@ -13,6 +13,9 @@ from layoutir.ir.dtypes import DType
 from layoutir.layouts.catalog import CATALOG, VENDORS, CatalogEntry
 from layoutir.layouts.layout import Layout
 from layoutir.layouts.notations import from_tag, from_tiles
+from layoutir.layouts.packed_formats import FORMATS, PROJECTS
+
+_ENTRIES, _ORIGINS = (*CATALOG, *FORMATS), VENDORS | PROJECTS
 
 
 def _key(name: str) -> str:
@@ -21,7 +24,7 @@ def _key(name: str) -> str:
 
 def _spellings() -> dict[str, CatalogEntry]:
     table = {}
-    for entry in CATALOG:
+    for entry in _ENTRIES:
         for name in (entry.name, *entry.aliases):
             for vendor in ("", entry.vendor, *entry.vendor.split("/")):
                 table[_key(vendor + name)] = entry
@@ -38,7 +41,7 @@ def names() -> list[str]:
     >>> "nChw16c" in names()
     True
     """
-    return [entry.name for entry in CATALOG]
+    return [entry.name for entry in _ENTRIES]
 
 
 def _find(name: str) -> CatalogEntry | None:
@@ -72,8 +75,8 @@ def get(name: str, dtype: DTypeLike | None = None, shape: ShapeLike | None = Non
 
     Any oneDNN tag, TVM layout string or XLA tiling is a name too.
 
-    Ascend's blocks hold 32 bytes, so they depend on `dtype` (float16 if not given). ExecuTorch's
-    maps hold the channel count: it is read from `shape`, and is otherwise the symbolic size `C`.
+    Ascend's blocks hold 32 bytes, so they depend on `dtype` (float16 if not given). The maps of
+    ExecuTorch and ONNX hold the extent of axis 1: that of `shape`, or else the symbolic size `C`.
 
     >>> print(get("nChw16c"))
     lambda n, c, h, w: [n, c // 16, h, w, c % 16]
@@ -85,11 +88,13 @@ def get(name: str, dtype: DTypeLike | None = None, shape: ShapeLike | None = Non
     if entry is None or (entry.vendor == "XLA" and rank not in (None, 2)):
         layout = _spelt(entry.name if entry else name, rank)
     else:
-        layout = Layout(entry.index_map, entry.name, *VENDORS[entry.vendor])
+        layout = Layout(entry.index_map, entry.name, *_ORIGINS[entry.vendor], entry.codes)
     itemsize = DType("float16" if dtype is None else dtype).itemsize
     values: dict[ex.Expr, ex.IntLike] = {ex.size_var("C0"): 32 // itemsize}
     if logical is not None:
         if rank != layout.input_ndim:
             raise LayoutError(f"{layout.name} takes {layout.input_ndim} axes, not shape {logical}")
         values |= {ex.size_var("C"): n for n in logical[1:2]}
-    return Layout(layout.with_sizes(values), layout.name, layout.origin, layout.padding)
+    return Layout(
+        layout.with_sizes(values), layout.name, layout.origin, layout.padding, layout.codes
+    )

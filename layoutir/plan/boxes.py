@@ -32,6 +32,24 @@ class Axis:
 
 
 @dataclass(frozen=True)
+class Field:
+    """So many bits, `width`, from bit `at` of an output byte. They hold a fill of `box`, or else
+    those from bit `place` of the byte that it reads, XORed with `flip`.
+    """
+
+    at: int
+    width: int
+    box: Box
+    place: Expr
+    flip: Expr
+
+    def __str__(self) -> str:
+        flip = "" if self.flip == ex.as_expr(0) else f" ^ ({self.flip})"
+        place = "" if self.place == ex.as_expr(0) else f" >> ({self.place})"
+        return f"bits {self.at} to {self.at + self.width - 1}: {self.box.value_text(place + flip)}"
+
+
+@dataclass(frozen=True)
 class Box:
     """Output cells at `dst + sum(axis.dst * index)`; the axes come slowest first.
 
@@ -50,6 +68,8 @@ class Box:
     """At sizes that do not meet this, the box has no cells."""
     operands: tuple[Box, ...] = ()
     """In a joint Plan, the same cells as they are read from each operand."""
+    fields: tuple[Field, ...] = ()
+    """If there are any, each cell is a byte made of these. The box's own source is that of one."""
 
     @property
     def cells(self) -> IntLike:
@@ -57,6 +77,8 @@ class Box:
 
     @property
     def reads(self) -> bool:
+        if self.fields:
+            return any(field.box.reads for field in self.fields)
         return all(guard != ex.TRUE for guard, _ in self.fills)
 
     @property
@@ -75,6 +97,7 @@ class Box:
         guards = [guard for guard, _ in self.fills]
         guards = extremes(guards) if len(guards) > FEW_GUARDS else guards
         own = [self.when, *extents, self.source, self.target, *guards]
+        own += [x for field in self.fields for x in (*field.box.formulas, field.place, field.flip)]
         return [*own, *(formula for operand in self.operands for formula in operand.formulas)]
 
     def position(self, index: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -117,16 +140,25 @@ class Box:
             tuple((ex.substitute(guard, table), data) for guard, data in self.fills),
             ex.substitute_all(self.index, table),
             ex.substitute(self.when, values),
+            fields=tuple(
+                Field(x.at, x.width, x.box.with_sizes(values), *ex.substitute_all(own, table))
+                for x in self.fields
+                for own in [[x.place, x.flip]]
+            ),
         )
 
-    def __str__(self) -> str:
-        loops = ", ".join(f"{axis.var} < {axis.extent}" for axis in self.axes) or "one cell"
+    def value_text(self, then: str = "") -> str:
+        """What a cell holds. `then` is said of one that is read."""
         cases = [
             f"0x{data[::-1].hex()}{'' if g == ex.TRUE else f' if {g}'}" for g, data in self.fills
         ]
-        cases += [f"src[{self.source}]"] * self.reads
+        return " else ".join(cases + [f"src[{self.source}]{then}"] * self.reads)
+
+    def __str__(self) -> str:
+        loops = ", ".join(f"{axis.var} < {axis.extent}" for axis in self.axes) or "one cell"
         loops += "" if self.when == ex.TRUE else f", if {self.when}"
-        return f"{loops}: dst[{self.target}] = {' else '.join(cases)}"
+        value = "; ".join(map(str, self.fields)) or self.value_text()
+        return f"{loops}: dst[{self.target}] = {value}"
 
 
 @dataclass(frozen=True)

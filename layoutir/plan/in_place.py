@@ -20,6 +20,8 @@ from layoutir.simplify.prove.simplest_access import simplest_access
 def check_in_place(chain: Chain, number: int) -> None:
     """It is safe in any order of writes, if that input's cells are read only where they lie."""
     name, index = chain.inputs[number], axes(len(chain.output_shape))
+    if chain.works_on_bits:
+        raise LayoutError(f"`out` is the input `{name}`, but bitcast and xor need another array")
     is_same_shape = ex.all_equal(chain.input_shapes[name], chain.output_shape)
     cells = cells_of(chain.output_shape, ex.all_of([chain.requirement, is_same_shape]))
     for region in simplest_access(chain).regions():

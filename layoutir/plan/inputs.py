@@ -5,8 +5,9 @@ So a box has one source, whichever inputs its cells come from.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, pairwise
 
 from layoutir.arith import expr as ex
@@ -29,8 +30,7 @@ def origins(chain: Chain) -> tuple[IntLike, ...]:
 
 def input_strides(chain: Chain) -> Shape:
     """The strides of row-major inputs, end to end, as a Plan lists them."""
-    itemsize = chain.dtype.itemsize
-    return tuple(s for shape in chain.input_shapes.values() for s in dense_strides(shape, itemsize))
+    return tuple(s for x in chain.tensors for s in dense_strides(x.shape, x.dtype.itemsize))
 
 
 def input_of(chain: Chain, read: Read) -> int:
@@ -60,23 +60,27 @@ def _short(guard: Expr, chain: Chain) -> Expr:
     return ex.all_of(kept)
 
 
-def sources_of(chain: Chain, access: Access, strides: Shape) -> tuple[list[Source], list[IntLike]]:
+def sources_of(
+    chain: Chain, access: Access, strides: Shape | Callable[[Read], Expr]
+) -> tuple[list[Source], list[IntLike]]:
     """A source for each read and a last one for the fills, and the origin of each read.
 
-    Without operands only the last case can be a read, so one source says all.
+    In place of `strides`, a function may give the offsets. Without operands only the last case can
+    be a read, so one source says all.
     """
+    offset_of = strides if callable(strides) else partial(offset_in_input, chain, strides)
     if not chain.operands:
         results, itemsize = [(x.guard, x.result) for x in access.cases], chain.dtype.itemsize
         fills = [
             (guard, fill_bytes(x, itemsize)) for guard, x in results if not isinstance(x, Read)
         ]
-        offsets = (dot(strides, x.index) for _, x in results if isinstance(x, Read))
+        offsets = (offset_of(x) for _, x in results if isinstance(x, Read))
         return [Source(fills, next(offsets, ex.as_expr(0)))], [0]
     sources, starts, fills = list[Source](), list[IntLike](), list[tuple[Expr, bytes]]()
     is_unread = TRUE
     for case, region in zip(access.cases, access.regions(), strict=True):
         if isinstance(case.result, Read):
-            offset = offset_in_input(chain, strides, case.result)
+            offset = offset_of(case.result)
             sources.append(Source([(ex.negate(_short(region.guard, chain)), ANY_BYTES)], offset))
             starts.append(origins(chain)[input_of(chain, case.result)])
             is_unread = ex.all_of([is_unread, ex.negate(case.guard)])

@@ -18,8 +18,10 @@ from layoutir.ir.access import Read, at, axes, cells_of
 from layoutir.ir.chain import Chain
 from layoutir.plan.boxes import Axis, Box, Plan, output_axes
 from layoutir.plan.estimates import typical
+from layoutir.plan.fields import field_boxes
 from layoutir.plan.inputs import input_strides, one_box, origins, sources_of
 from layoutir.plan.refinement import Piece, Source, as_size, replaced_in
+from layoutir.plan.units import in_units
 from layoutir.simplify.prove.simplest_access import simplest_access
 
 MAX_BOXES = 40
@@ -40,24 +42,35 @@ def make_plan(
 ) -> Plan:
     """Strides are in bytes, those of several inputs end to end. Undefined cells get zeros.
 
+    If the chain works on bits, the Plan's arrays are those of `in_units`.
+
     Without `cuts` there is one box, whose axes are only split: that suits a target with predicates.
     With `cuts_narrow`, no guard that depends on sizes is left inside a vector, if a cut removes it.
     Unless `from_zero`, the Plan holds only for sizes from 1, which gives simpler formulas.
     """
-    itemsize, shape = chain.dtype.itemsize, chain.output_shape
     strides = input_strides(chain) if strides is None else tuple(strides)
-    out_strides = dense_strides(shape, itemsize) if out_strides is None else tuple(out_strides)
+    if out_strides is None:
+        out_strides = dense_strides(chain.output_shape, chain.dtype.itemsize)
+    units = in_units(chain)
+    strides, out_strides = units.strides(chain, strides, tuple(out_strides))
+    chain, pieces = units.chain, units.pieces
+    itemsize, shape = chain.dtype.itemsize, chain.output_shape
     if 0 in shape:
         return Plan(itemsize, (), strides, out_strides, shape)
-    if chain.operands and sum(isinstance(x.result, Read) for x in chain.access.cases) > MAX_READS:
+    if chain.operands and sum(isinstance(x.result, Read) for x in pieces.access.cases) > MAX_READS:
         raise LayoutError(f"a kernel joins at most {MAX_READS} parts; minimize or split the chain")
     nonzero = ex.TRUE if from_zero else from_one(*chain.sizes, *strides, *out_strides)
-    access, given = simplest_access(chain, nonzero), ex.all_of([nonzero, chain.requirement])
-    sources, starts = sources_of(chain, access, strides)
-    options = out_strides, given, most_boxes, cuts, cuts_narrow, len(set(starts))
-    boxes = tuple(
-        filter(None, (one_box(x, starts) for x in aligned_boxes(chain, sources, *options)))
-    )
+    access, given = simplest_access(pieces, nonzero), ex.all_of([nonzero, chain.requirement])
+    options = out_strides, given, most_boxes, cuts, cuts_narrow
+
+    def align(sources: Sequence[Source], inputs: int) -> list[list[Box]]:
+        return aligned_boxes(chain, sources, *options, inputs)
+
+    if units.grain:
+        boxes = tuple(field_boxes(units, access, strides, align))
+    else:
+        sources, starts = sources_of(chain, access, strides)
+        boxes = tuple(filter(None, (one_box(x, starts) for x in align(sources, len(set(starts))))))
     for box in boxes if chain.operands else ():
         _check_arithmetic(box, origins(chain))
     return Plan(itemsize, boxes, strides, out_strides, shape, given=given)

@@ -26,7 +26,7 @@ def along_lines(plan: Plan, start: int, line: int) -> Plan:
 
 def _suits(box: Box, itemsize: int, start: int, line: int) -> bool:
     numbers = [box.dst, *(x for axis in box.axes for x in (axis.extent, axis.src, axis.dst))]
-    if box.detours or box.fills or len(box.axes) < 2 or ex.variables(*numbers):
+    if box.detours or box.fills or box.fields or len(box.axes) < 2 or ex.variables(*numbers):
         return False
     *outer, row = box.axes
     return (

@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from layoutir.arith.expr import IntLike
+
 # What a lane must hold: the element at a byte offset of the source, or the bytes of a fill.
 Content = int | bytes
 LanePlace = tuple[int, int]
@@ -22,6 +24,8 @@ Output = tuple[int, Sequence[Content]]
 class VectorLoad:
     offset: int
     lanes: int
+    far: IntLike = 0
+    """A further offset that depends on sizes."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,20 @@ class Shuffle:
 
     operands: tuple[int, ...]
     picks: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Splice:
+    """In each byte, `flip` XORed with bits of each operand: shifted left, and then masked."""
+
+    operands: tuple[int, ...]
+    shifts: tuple[int, ...]
+    masks: tuple[int, ...]
+    flip: int
+
+    @property
+    def operations(self) -> int:
+        return sum(map(bool, (*self.shifts, self.flip))) + len(self.operands)
 
 
 @dataclass(frozen=True)
@@ -52,7 +70,7 @@ class Network:
     """Values are numbered by their place in `values`. Each lane has `unit` bytes."""
 
     unit: int
-    values: list[VectorLoad | Literal | Shuffle] = field(default_factory=list)
+    values: list[VectorLoad | Literal | Shuffle | Splice] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)
     width: int = 0
     """The lanes of every value, on a machine with one size of vector. A load may fill fewer."""
@@ -61,6 +79,8 @@ class Network:
         value = self.values[number]
         if isinstance(value, VectorLoad):
             return self.width or value.lanes
+        if isinstance(value, Splice):
+            return self.lanes(value.operands[0])
         return len(value.lanes if isinstance(value, Literal) else value.picks)
 
     def rounds(self) -> list[int]:
@@ -71,7 +91,7 @@ class Network:
             found.append(max((found[k] + 1 for k in operands), default=0))
         return found
 
-    def add(self, value: VectorLoad | Literal | Shuffle) -> int:
+    def add(self, value: VectorLoad | Literal | Shuffle | Splice) -> int:
         if isinstance(value, Literal) and value in self.values:
             return self.values.index(value)
         self.values.append(value)

@@ -22,7 +22,8 @@ from layoutir.arith.expr.evaluate import evaluate_on_grid
 from layoutir.plan import shuffles
 from layoutir.plan.boxes import ANY_BYTES, Box
 from layoutir.plan.estimates import usual
-from layoutir.plan.shuffles import Content, Literal, Network, Shuffle, VectorLoad
+from layoutir.plan.shuffles import Content, Literal, Network, Shuffle, Splice, Store, VectorLoad
+from layoutir.plan.splices import FieldSource, Planes, field_sources
 
 _WIDEST_LANE = 8
 _MOST_IRREGULAR_CELLS = 256
@@ -59,6 +60,8 @@ class Tile:
     unbroken: Expr = ex.TRUE
     """Where its first cell does not meet this, the tile is moved one `cell` at a time."""
     cell: Tile | None = None
+    by_formula: bool = False
+    """Whether it is one byte, whose fields are worked out at run time in place of the network."""
 
     def offset_of(self, cell: int, strides: Sequence[IntLike]) -> tuple[IntLike, int]:
         """A `Store`'s byte offset under these strides: its symbolic part, and its constant one."""
@@ -76,7 +79,7 @@ class Tile:
     def source_of(self, load: VectorLoad, strides: Sequence[IntLike]) -> tuple[IntLike, int]:
         """The same for a `VectorLoad`, given the source strides that the tile was chosen for."""
         digits = (load.offset + (1 << _FAR_BITS - 1)) >> _FAR_BITS
-        far: IntLike = 0
+        far = load.far
         for k, stride in enumerate(strides):
             if step := (digits >> _BITS_PER_FAR_AXIS * k) % (1 << _BITS_PER_FAR_AXIS):
                 far = far + step * stride
@@ -107,6 +110,7 @@ class SampleBox(NamedTuple):
     detours: tuple[Expr, ...]
     fills: tuple[tuple[Expr, bytes], ...]
     itemsize: int
+    fields: tuple[FieldSource, ...] = ()
 
 
 def choose_tile(
@@ -140,7 +144,7 @@ def stand_in(box: Box, itemsize: int, longest: int) -> SampleBox:
         )
         for k, a in enumerate(box.axes)
     )
-    return SampleBox(axes, box.detours, box.fills, itemsize)
+    return SampleBox(axes, box.detours, box.fills, itemsize, field_sources(box))
 
 
 @lru_cache(maxsize=64)
@@ -152,6 +156,7 @@ def _choose(box: SampleBox, vectors: Vectors, line: int) -> Tile:
         for sizes, inside, width in options
         # Being rid of a formula is worth a few spilled registers.
         if math.prod(sizes) * box.itemsize <= vectors.count * width * (2 if inside else 1)
+        and knows_fields(box, inside)
     ]
     tiles = [build(box, vectors, *option) for option in (*fitting, single)]
     longest = _OPERATIONS_PER_VECTOR * vectors.count
@@ -163,7 +168,9 @@ def _operations(network: Network, vectors: Vectors) -> float:
     total, half = 2.0 * len(network.stores), 16 // network.unit
     for value in network.values:
         if not isinstance(value, Shuffle):
-            total += not isinstance(value, Literal)
+            total += (
+                value.operations if isinstance(value, Splice) else not isinstance(value, Literal)
+            )
             continue
         operands = [network.values[k] for k in value.operands]
         if value.picks == tuple(range(len(value.picks))) and isinstance(operands[-1], VectorLoad):
@@ -187,13 +194,23 @@ def tile_count(box: SampleBox, tile: Tile) -> int:
 
 
 def tile_cost(tile: Tile, vectors: Vectors) -> float:
-    formulas = _RUN_TIME_FORMULA_COST * (len(tile.detours) + len(tile.fills))
+    formulas = _RUN_TIME_FORMULA_COST * (len(tile.detours) + len(tile.fills) + 2 * tile.by_formula)
     return _operations(tile.network, vectors) + _LOOP_COST + formulas
 
 
 def _formulas(box: SampleBox) -> list[frozenset[Expr]]:
     """The variables of each detour, and those of all guards together, since they have an order."""
-    return [_inputs(*(guard for guard, _ in box.fills)), *map(_inputs, box.detours)]
+    own = [_inputs(*(guard for guard, _ in box.fills)), *map(_inputs, box.detours)]
+    return [*own, _field_inputs(box)]
+
+
+def _field_inputs(box: SampleBox) -> frozenset[Expr]:
+    return _inputs(*(formula for field in box.fields for formula in field.formulas))
+
+
+def knows_fields(box: SampleBox, inside: frozenset[Expr]) -> bool:
+    """Whether a tile with these axes inside it can be derived. Otherwise bytes go `by_formula`."""
+    return _field_inputs(box) <= inside
 
 
 def _inputs(*formulas: Expr) -> frozenset[Expr]:
@@ -287,6 +304,10 @@ def tile_of(
     unit = min(box.itemsize, _WIDEST_LANE)
     starts = range(0, box.itemsize, unit)
     fixed = [detour for detour in box.detours if _inputs(detour) <= inside]
+    late_detours = tuple(detour for detour in box.detours if detour not in fixed)
+    if not knows_fields(box, inside):
+        one_byte = Network(1, [VectorLoad(0, 1)], [Store(0, 0)])
+        return Tile(sizes, one_byte, late_detours, (), 1, by_formula=True)
     fills_are_fixed = _formulas(box)[0] <= inside
     fills = box.fills if fills_are_fixed else ()
     grid = {axis.var: range(size) for axis, size in zip(box.axes, sizes, strict=True)}
@@ -301,6 +322,10 @@ def tile_of(
         lanes = [x + k if isinstance(x, int) else x[k : k + unit] for x in cells for k in starts]
         return derive(lanes, targets, unit)
 
+    if box.fields:
+        planes, offsets = Planes(), [at + more for at, more in zip(sources, detours, strict=True)]
+        imagined = network(planes.contents(box.fields, grid, offsets))
+        return Tile(sizes, planes.on_memory(imagined), late_detours, (), 1)
     cells = [
         next((data for (_, data), holds in zip(fills, guards, strict=True) if holds[k]), at + more)
         for k, (at, more) in enumerate(zip(sources, detours, strict=True))
@@ -316,7 +341,7 @@ def tile_of(
     return Tile(
         sizes,
         moving,
-        tuple(detour for detour in box.detours if detour not in fixed),
+        late_detours,
         tuple((guard, _refilled(blank, marks, data)) for guard, data in late),
         len(starts),
     )

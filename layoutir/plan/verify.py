@@ -19,8 +19,9 @@ from layoutir.errors import PlanError, UndecidedError
 from layoutir.ir.access import Access, Read, at
 from layoutir.ir.chain import Chain
 from layoutir.ir.values import Constant
-from layoutir.plan.boxes import Box, Plan, output_axes
+from layoutir.plan.boxes import Box, Field, Plan, output_axes
 from layoutir.plan.inputs import input_of, input_strides, offset_in_input, origins
+from layoutir.plan.units import InUnits, in_units
 from layoutir.simplify.prove.simplest_access import simplest_access
 
 
@@ -29,6 +30,8 @@ def verify_plan(plan: Plan, chain: Chain, updated: int = 0) -> None:
 
     If it leaves cells unchanged, its output is the input of the number `updated`.
     """
+    units = in_units(chain)
+    chain = units.chain
     for box in plan.unchanged:
         moves = ex.compare("!=", box.source, box.target + origins(chain)[updated])
         is_changed = ex.any_of([moves, *(guard for guard, _ in box.fills)])
@@ -45,9 +48,9 @@ def verify_plan(plan: Plan, chain: Chain, updated: int = 0) -> None:
     _never(ex.negate(plan.given), usual, "the Plan leaves out sizes of the chain")
     plan = replace(plan, given=ex.all_of([plan.given, chain.requirement]))
     if plan.boxes:
-        access = simplest_access(chain, plan.given)
+        access = simplest_access(units.pieces, plan.given)
         for box in plan.boxes:
-            _verify_box(box, plan, chain, access)
+            _verify_box(box, plan, units, access)
     _verify_tiling(plan, chain)
 
 
@@ -67,8 +70,8 @@ def _cells(box: Box, given: Expr) -> Domain:
     return Domain(variables, extents, ex.all_of([given, box.when]))
 
 
-def _verify_box(box: Box, plan: Plan, chain: Chain, access: Access) -> None:
-    cells = _cells(box, plan.given)
+def _verify_box(box: Box, plan: Plan, units: InUnits, access: Access) -> None:
+    cells, chain, grain = _cells(box, plan.given), units.chain, units.grain
 
     def always(claim: Expr, fault: str, where: Expr = ex.TRUE) -> None:
         for part in ex.conjuncts(claim):
@@ -79,23 +82,35 @@ def _verify_box(box: Box, plan: Plan, chain: Chain, access: Access) -> None:
     always(ex.inside(box.index, plan.output_shape), "writes out of bounds")
     always(ex.eq(box.target, dot(plan.out_strides, box.index)), "writes at a wrong address")
     always(ex.all_equal(box.position(box.index), cells.axes), "may write a cell twice")
-    reads, filled = ex.TRUE, list[tuple[Expr, bytes]]()
-    for guard, data in box.fills:
-        filled.append((ex.all_of([reads, guard]), data))
-        reads = ex.all_of([reads, ex.negate(guard)])
-    for region in access.regions():
-        case = region.substituted(at(box.index))
-        if isinstance(result := case.result, Read):
+    zero, width = ex.as_expr(0), grain.bits if grain else 8 * plan.itemsize
+    fields = box.fields or (Field(0, 8 * plan.itemsize, box, zero, zero),)
+    if [x.at for x in fields] + [8 * plan.itemsize] != [0] + [x.at + x.width for x in fields]:
+        raise PlanError(f"the fields of the box `{box}` do not fill its cells")
+    for start, own in grain.by_piece(access, chain.dtype) if grain else [(0, access)]:
+        field = next(x for x in fields if x.at <= start <= x.at + x.width - width)
+        skip, reads, filled = start - field.at, ex.TRUE, list[tuple[Expr, int]]()
+        for guard, data in field.box.fills:
+            value = int.from_bytes(data, "little") >> skip & (1 << width) - 1
+            filled.append((ex.all_of([reads, guard]), value))
+            reads = ex.all_of([reads, ex.negate(guard)])
+        for region in own.regions():
+            case = region.substituted(at(box.index))
+            if not isinstance(result := case.result, Read):
+                wanted = result.bits if isinstance(result, Constant) else 0
+                right = ex.any_of(guard for guard, value in filled if value == wanted)
+                always(right, "does not write the chain's fill value", case.guard)
+                continue
             always(reads, "fills a cell that the chain reads", case.guard)
+            if grain:
+                index, place, variant = grain.parted(result.index, chain.dtype)
+                result, flip = Read(index, result.source), field.flip // (1 << skip) % (1 << width)
+                always(ex.eq(field.place + skip, place), "reads wrong bits", case.guard)
+                always(ex.eq(flip, grain.mask(variant)), "flips wrong bits", case.guard)
             number = input_of(chain, result)
             shape = chain.input_shapes[chain.inputs[number]]
             address = offset_in_input(chain, plan.strides, result) + origins(chain)[number]
             always(ex.inside(result.index, shape), "reads out of bounds", case.guard)
-            always(ex.eq(box.source, address), "reads a wrong cell", case.guard)
-        else:
-            wanted = result.data if isinstance(result, Constant) else bytes(plan.itemsize)
-            right = ex.any_of(guard for guard, data in filled if data == wanted)
-            always(right, "does not write the chain's fill value", case.guard)
+            always(ex.eq(field.box.source, address), "reads a wrong cell", case.guard)
 
 
 def _verify_tiling(plan: Plan, chain: Chain) -> None:

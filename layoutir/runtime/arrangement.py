@@ -14,6 +14,7 @@ from layoutir.plan.boxes import Box, Plan
 from layoutir.plan.in_place import in_place
 from layoutir.plan.inputs import input_strides, origins, strides_of_input
 from layoutir.plan.planner import has_cells_at_zero, plan_from_zero
+from layoutir.plan.units import unit_of
 from layoutir.runtime import overlaps
 from layoutir.runtime.index_tables import Tables
 from layoutir.runtime.strides import free_strides
@@ -43,9 +44,10 @@ class Arrangement:
     def verify(self, plan: Plan) -> None:
         verify_plan(plan, self.chain, self.updated or 0)
 
-    @property
+    @cached_property
     def itemsize(self) -> int:
-        return self.chain.dtype.itemsize
+        """That of its Plan."""
+        return unit_of(self.chain).itemsize
 
     @cached_property
     def any_strides(self) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
@@ -86,10 +88,10 @@ class Arrangement:
             return None
         starts, named = origins(self.chain), ex.variables(box.src)
         number = next((k for k, start in enumerate(starts) if start in named), 0)
-        shape = self.chain.input_shapes[self.chain.inputs[number]]
-        low, high = 0, product([self.itemsize, *shape])
+        shape, itemsize = (x := self.chain.tensors[number]).shape, x.dtype.itemsize
+        low, high = 0, product([itemsize, *shape])
         if not self.chain.sizes:
             own = shape, strides_of_input(self.chain, self.strides, number)
             extents, strides = (constant_shape(x, "a kernel") for x in own)
-            low, high = overlaps.reach(extents, strides, self.itemsize)
+            low, high = overlaps.reach(extents, strides, itemsize)
         return starts[number] + low, starts[number] + high

@@ -67,6 +67,12 @@ def _dtype_text(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def torch_dtype(dtype: np.dtype[Any]) -> Any:
+    if (found := getattr(sys.modules["torch"], name := _dtype_text(dtype), None)) is None:
+        raise LayoutError(f"PyTorch has no {name}; end the chain with a bitcast to a dtype it has")
+    return found
+
+
 def _is_torch(x: Any) -> bool:
     return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
 
@@ -162,8 +168,7 @@ def allocate_like(
         y = allocate(shape, dtype, aligned=not isinstance(x, np.ndarray | np.generic))
         return y, address_of(y)
     try:
-        torch = sys.modules["torch"]
-        tensor = torch.empty(shape, dtype=getattr(torch, _dtype_text(dtype)), device=x.device)
+        tensor = sys.modules["torch"].empty(shape, dtype=torch_dtype(dtype), device=x.device)
     except (RuntimeError, TypeError):
         raise _no_memory(shape, dtype) from None
     if pytorch.is_watched():

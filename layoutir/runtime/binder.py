@@ -79,6 +79,7 @@ class Binder:
 
     def __init__(self, chain: Chain, shortest_row: int = 0) -> None:
         self._chain, self._itemsize, self._shortest_row = chain, chain.dtype.itemsize, shortest_row
+        self._itemsizes = [tensor.dtype.itemsize for tensor in (*chain.tensors, chain)]
         self.row_major = Arrangement.row_major(chain)
         self._shape_at = Evaluator([chain.requirement, *map(ex.as_expr, chain.output_shape)])
         self._costs = Cache[Hashable, Any](MOST_CODES)
@@ -136,14 +137,16 @@ class Binder:
         if updated is not None:
             check_in_place(dense.chain, updated)
             dense = replace(dense, updated=updated)
-        layouts = [(x.shape, canonical(x.shape, x.strides, itemsize)) for x in inputs]
+        pairs = zip(inputs, self._itemsizes, strict=False)
+        layouts = [(x.shape, canonical(x.shape, x.strides, size)) for x, size in pairs]
         strides = tuple(stride for _, own in layouts for stride in own)
         if not dense.chain.sizes:
             exact = replace(dense, strides=strides, out_strides=out_strides)
             return Bound(exact, values, shape, clashes)
         values.update(zip(sum(self.row_major.any_strides, ()), strides + out_strides, strict=True))
         layouts.append((shape, out_strides))
-        if all(own == row_major_strides(extents, itemsize) for extents, own in layouts):
+        sized = zip(layouts, self._itemsizes, strict=True)
+        if all(own == row_major_strides(extents, size) for (extents, own), size in sized):
             return self._bind_short_rows(Bound(dense, values, shape, clashes))
         return self._bind_views(Bound(dense, values, shape, clashes), layouts)
 
@@ -184,7 +187,7 @@ class Binder:
         declared = enumerate(
             zip((*chain.input_shapes.values(), chain.output_shape), layouts, strict=True)
         )
-        found = [pattern(shape, *x, self._itemsize, f"array{k}") for k, (shape, x) in declared]
+        found = [pattern(shape, *x, self._itemsizes[k], f"array{k}") for k, (shape, x) in declared]
         if len(patterns := list(filter(None, found))) < len(layouts):
             if updated is not None:
                 raise LayoutError("an update in place takes no view whose rows overlap; copy it")

@@ -12,6 +12,7 @@ from layoutir.aliases import ShapeLike
 from layoutir.arith.sizes import constant_shape, size_values, to_shape
 from layoutir.caching import Cache, built_property, cached_property
 from layoutir.ir.chain import Chain
+from layoutir.ir.dtypes import DType
 from layoutir.ir.signature import without_sizes, wrong_dtype
 from layoutir.runtime import arrays, overlaps
 from layoutir.runtime.arrangement import Arrangement
@@ -46,6 +47,7 @@ class ChainKernel(Kernel, Generic[Code]):
     def __init__(self, chain: Chain, verify: bool, lazy: bool) -> None:
         self.chain, self.inputs, self.verified = chain, chain.inputs, bool(verify)
         self._binder, self._dtype = Binder(chain, self._shortest_row), chain.dtype.numpy
+        self._input_dtypes = [tensor.dtype for tensor in chain.tensors]
         self._codes = Cache[Arrangement, Code](MOST_CODES)
         self._launches = Cache[Hashable, tuple[Bound, Any]](MOST_CALLS)
         if not lazy:
@@ -69,10 +71,10 @@ class ChainKernel(Kernel, Generic[Code]):
         """Where a real call's arrays must lie; an error if there can be no such call."""
         return None
 
-    def _cells(self, x: Any, role: str, gpu: Gpu | None) -> Cells:
+    def _cells(self, x: Any, role: str, dtype: DType, gpu: Gpu | None) -> Cells:
         cells = arrays.cells_of(x, role, gpu)
-        if cells.dtype != self.chain.dtype:
-            raise wrong_dtype(cells.dtype, self.chain.dtype, role)
+        if cells.dtype != dtype:
+            raise wrong_dtype(cells.dtype, dtype, role)
         return cells
 
     def _code(self, arrangement: Arrangement) -> Code:
@@ -83,8 +85,7 @@ class ChainKernel(Kernel, Generic[Code]):
         return self._code(self._binder.row_major)
 
     def __repr__(self) -> str:
-        shapes = ", ".join(map(str, self.chain.input_shapes.values()))
-        return f"<{self.target} kernel: {self.chain.dtype} {shapes} -> {self.chain.output_shape}>"
+        return f"<{self.target} kernel: {self.chain.types_text('->')}>"
 
     def output_shape(
         self,
@@ -104,8 +105,11 @@ class ChainKernel(Kernel, Generic[Code]):
             for number, indices in enumerate(signature.distinct(given)):
                 tables.append(arrays.as_indices(indices, signature.role(number), x, gpu))
                 lookups.append(arrays.cells_of(tables[-1], "an index array", gpu))
-        sources = [self._cells(*pair, gpu) for pair in zip(inputs, roles, strict=True)]
-        target, updated = None if out is None else self._cells(out, "`out`", gpu), None
+        sources = [
+            self._cells(*x, gpu) for x in zip(inputs, roles, self._input_dtypes, strict=True)
+        ]
+        target = None if out is None else self._cells(out, "`out`", self.chain.dtype, gpu)
+        updated = None
         if target and self.chain.operands:
             same = (k for k, cells in enumerate(sources) if overlaps.are_same_cells(cells, target))
             updated = next(same, None)

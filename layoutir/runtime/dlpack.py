@@ -36,7 +36,7 @@ class Header(ctypes.Structure):
     @property
     def dtype(self) -> str:
         name = f"DLPack type {self.code} of {self.bits} bits"
-        if self.code in _SIZED:
+        if self.code in _SIZED and self.bits >= 8:
             name = f"{_SIZED[self.code]}{self.bits}"
         elif self.bits == 8:
             name = _ONE_BYTE.get(self.code, name)

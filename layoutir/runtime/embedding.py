@@ -11,8 +11,7 @@ from tvm import tirx
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.sizes import Shape
-from layoutir.errors import LayoutError
-from layoutir.ir.chain import Chain, signature_of
+from layoutir.ir.chain import Chain, inputs_of, signature_of
 from layoutir.ir.signature import size_formulas
 from layoutir.tir.emit.builder import FunctionBuilder
 from layoutir.tir.statements import with_root
@@ -58,16 +57,14 @@ class Frame:
     """A function of (inputs, index arrays, `sizes`, outputs), as `call_tir` passes them."""
 
     def __init__(self, chains: Sequence[Chain]) -> None:
-        self.chains, signature, dtype = chains, signature_of(chains), chains[0].dtype
-        if dtype.kind == "complex":
-            raise LayoutError(f"TVM's tensors have no {dtype}; build the chain on a float dtype")
+        self.chains, signature = chains, signature_of(chains)
         self.builder = _Builder("relayout")
         self.llvm, self.target = [_ADDRESS_OF], None
         """Code that the function calls, and the TVM target that it is bound to."""
         self._declared, self._actual = list[IntLike](), list[IntLike]()
         self._data = {
-            name: self._tensor(f"x{k}_", shape, dtype)[0]
-            for k, (name, shape) in enumerate(signature.inputs.items())
+            x.name: self._tensor(f"x{k}_", x.shape, x.dtype.in_tvm)[0]
+            for k, x in enumerate(inputs_of(chains))
         }
         for k, array in enumerate(signature.placeholders):
             self._data[array.name] = self._tensor(f"index{k}_", array.shape, "int64")[0]
@@ -80,7 +77,7 @@ class Frame:
         f = self.builder
         f.define({size: f.integer_param(f"size{k}") for k, size in enumerate(self.sizes)})
         self._outputs = [
-            self._tensor(f"y{k}_", c.output_shape, dtype) for k, c in enumerate(chains)
+            self._tensor(f"y{k}_", c.output_shape, c.dtype.in_tvm) for k, c in enumerate(chains)
         ]
         found = size_formulas(declared, self._actual, self.sizes)
         f.define({size: value for size, value in found.items() if size not in self.sizes})

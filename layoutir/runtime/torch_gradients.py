@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from layoutir.arith.sizes import product
+from layoutir.errors import LayoutError
 from layoutir.ir import adjoints, ops
 from layoutir.ir.chain import Chain
 from layoutir.runtime.torch_programs import Values, worked_out
@@ -28,6 +29,8 @@ class Backward:
 
         All moves between two sums are one kernel.
         """
+        if chain.works_on_bits:
+            raise LayoutError("bitcast and xor have no gradient; detach the kernel's inputs")
         pending = pending or Chain(chain.shape, chain.dtype)
         for op in reversed(chain.ops):
             if (parts := adjoints.moved_back(op, pending)) is not None:

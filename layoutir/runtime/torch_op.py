@@ -12,8 +12,9 @@ from typing import Any
 import torch
 
 from layoutir.errors import LayoutError
-from layoutir.ir.chain import Chain
+from layoutir.ir.chain import Chain, inputs_of
 from layoutir.ir.signature import wrong_dtype
+from layoutir.runtime.arrays import torch_dtype
 from layoutir.runtime.torch_gradients import Backward
 from layoutir.runtime.torch_programs import Program, Values, keep, program_of, worked_out
 from layoutir.simplify.minimize.batching import BATCH, batched
@@ -30,11 +31,16 @@ def move(arrays: list[torch.Tensor], text: str, sizes: list[int], names: str) ->
 @move.register_fake
 def _empty_results(arrays: list[Any], text: str, sizes: list[Any], names: str) -> list[Any]:
     program = program_of(text)
-    for x, role in zip(arrays, program.signature.input_roles, strict=False):
-        if (dtype := str(x.dtype).removeprefix("torch.")) != program.chains[0].dtype:
-            raise wrong_dtype(dtype, program.chains[0].dtype, role)
+    roles = program.signature.input_roles
+    for x, own, role in zip(arrays, inputs_of(program.chains), roles, strict=False):
+        if (dtype := str(x.dtype).removeprefix("torch.")) != own.dtype:
+            raise wrong_dtype(dtype, own.dtype, role)
     values = program.values([x.shape for x in arrays], sizes, names)
-    return [arrays[0].new_empty(worked_out(chain.shape, values)) for chain in program.chains]
+    return [_empty(arrays[0], worked_out(x.shape, values), x) for x in program.chains]
+
+
+def _empty(like: Any, shape: Sequence[Any], chain: Chain) -> Any:
+    return like.new_empty(shape, dtype=torch_dtype(chain.dtype.numpy))
 
 
 def _remember(ctx: Any, inputs: Any, output: Any) -> None:
@@ -102,7 +108,8 @@ def _for_each(
         if whole := batched(chain):
             return _run(move, program, {**values, BATCH: count}, whole, own)
         each = [_run(move, program, values, chain, [x[k] for x in own]) for k in range(count)]
-        return torch.stack(each) if each else own[0].new_empty(0, *worked_out(chain.shape, values))
+        shape = (0, *worked_out(chain.shape, values))
+        return torch.stack(each) if each else _empty(own[0], shape, chain)
 
     return list(map(result, program.chains)), [0] * len(program.chains)
 

@@ -182,17 +182,17 @@ class ArgumentReader:
             first = self.value(items[0]) if items else ()
             dtype = None
             if len(items) > 1 and (isinstance(first, tuple) or self._names_dtype(items[-1])):
-                dtype = DType(self._dtype_text(items.pop()))
+                dtype = DType(self.dtype_text(items.pop()))
             extents = [self.value(item) for item in items]
             return to_shape(first if len(items) == 1 else extents), dtype
 
-    def _dtype_text(self, node: ast.expr) -> Any:
+    def dtype_text(self, node: ast.expr) -> Any:
         name = plain_name(node)
         return name if name is not None and name not in self.names else self.value(node)
 
     def _names_dtype(self, node: ast.expr) -> bool:
         """Tells `Tensor[4, "uint8"]` from `Tensor[4, "n"]`; a misspelt dtype is not a size."""
-        text = self._dtype_text(node)
+        text = self.dtype_text(node)
         stems = (
             "float",
             "int",

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from layoutir import hooks
 from layoutir.arith import expr as ex
 from layoutir.arith.expr.reader import MAX_NESTING, NodeError
 from layoutir.arith.solvers.domain import Domain, from_one
@@ -21,6 +22,7 @@ from layoutir.ir.joins import concat, stack
 from layoutir.ir.maps.index_map import IndexMap
 from layoutir.ir.op_methods import OpMethods
 from layoutir.ir.signature import placeholders_of
+from layoutir.ir.values import ZERO
 from layoutir.syntax.arguments import ArgumentReader, located, plain_name
 from layoutir.syntax.program import CLAIM_KINDS, Claim, Program
 
@@ -32,7 +34,11 @@ Tensors = Chain | tuple[Chain, ...]
 _JOINS = {"concat": concat, "concatenate": concat, "stack": stack}
 _ALIASES = {"layout_transform": "transform_layout", "inv_layout_transform": "inv_transform_layout"}
 _METHODS = [x for x in vars(OpMethods) if x[0] != "_" and x not in OpMethods.__abstractmethods__]
-OPS = (*_METHODS, *_ALIASES, *_JOINS)
+OPS = (*_METHODS, *_ALIASES, *_JOINS, "convert")
+
+
+def _convert(x: Chain, src: Any, dst: Any, shape: Any, pad_value: Any = ZERO) -> Any:
+    return hooks.call("convert_tensor", x, src, dst, shape, pad_value)
 
 
 def _is_ignored(statement: ast.stmt) -> bool:
@@ -265,6 +271,8 @@ class FileReader:
         method: Any
         if name in _JOINS:
             method = partial(_JOINS[name], _as_tuple(self._tensors(operands[0], body)))
+        elif name == "convert":
+            method = partial(_convert, self._tensor(operands[0], body))
         else:
             method = getattr(self._tensor(operands[0], body), _ALIASES.get(name, name))
         try:
@@ -318,6 +326,8 @@ def _argument(key: str, given: Any, reader: ArgumentReader) -> Any:
         return tuple(map(reader.value, given))
     if key == "key":
         return reader.key(given)
+    if key == "dtype":
+        return reader.dtype_text(given)
     if key == "condition":
         return reader.condition(given)
     value = reader.predicate(given) if key == "where" else reader.value(given)

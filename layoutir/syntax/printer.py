@@ -11,7 +11,7 @@ from layoutir.arith.expr.printing import axis_names, lambda_text, tuple_text
 from layoutir.arith.sizes import Shape
 from layoutir.ir import ops
 from layoutir.ir.access import at
-from layoutir.ir.chain import UNNAMED, Chain, shapes_of_inputs
+from layoutir.ir.chain import UNNAMED, Chain, inputs_of, shapes_of_inputs
 from layoutir.ir.indices import Indices
 from layoutir.ir.maps.index_map import IndexMap
 from layoutir.ir.promises import Assumption, Step
@@ -30,9 +30,9 @@ _KEYWORDS = (
 
 def print_chain(chain: Chain | tuple[Chain, ...], name: str = "chain") -> str:
     results = chain if isinstance(chain, tuple) else (chain,)
-    shapes = shapes_of_inputs(results)
+    shapes, tensors = shapes_of_inputs(results), inputs_of(results)
     arrays = placeholders_of(op for result in results for op in result.ops)
-    params = [f'{x}: Tensor[{_shape_text(s)}, "{results[0].dtype}"]' for x, s in shapes.items()]
+    params = [f'{x.name}: Tensor[{_shape_text(x.shape)}, "{x.dtype}"]' for x in tensors]
     params += [f"{array.name}: Indices[{_shape_text(array.shape)}]" for array in arrays]
     # A lone tensor is read back as `x`, unless it is a keyword parameter.
     params[:0] = ["*"] * (len(shapes) == 1 and UNNAMED not in shapes)
@@ -87,6 +87,8 @@ def call_text(step: Step, x: str = UNNAMED) -> str:
         key = ", ".join(map(_text, step.key)) or "()"
         is_torch = isinstance(step, ops.Index) and step.semantics == "torch"
         return f'getitem({x}, s_[{key}], semantics="torch")' if is_torch else f"{x}[{key}]"
+    if isinstance(step, ops.Bitcast):
+        return f'bitcast({x}, "{step.dtype}")'
     if isinstance(step, ops.Gather):
         return _gather_text(step, x)
     if isinstance(step, ops.GatherND) and isinstance(step.indices, tuple):

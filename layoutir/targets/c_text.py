@@ -47,9 +47,7 @@ def parameters(arrangement: Arrangement, size_type: str) -> list[str]:
 
 def summary(chain: Chain) -> str:
     """For a comment."""
-    text = (
-        f"{chain.dtype} {', '.join(map(str, chain.input_shapes.values()))} -> {chain.output_shape}"
-    )
+    text = chain.types_text("->")
     return text.encode("ascii", "replace").decode()
 
 

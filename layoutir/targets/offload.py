@@ -15,6 +15,7 @@ from layoutir.arith.expr import Expr
 from layoutir.arith.expr.evaluate import Evaluator
 from layoutir.arith.expr.intervals import fits_int64
 from layoutir.errors import LayoutError
+from layoutir.ir.dtypes import DType
 from layoutir.plan import Plan
 from layoutir.runtime import arrays, overlaps
 from layoutir.runtime.arrangement import Arrangement
@@ -102,8 +103,8 @@ class OffloadKernel(ChainKernel[Code]):
         bound = self._binder.bind_sizes(sizes)
         return replace(bound, values=bound.values | aligned_origins(bound.arrangement))
 
-    def _cells(self, x: Any, role: str, gpu: Gpu | None) -> Cells:
-        cells, itemsize = super()._cells(x, role, gpu), self._dtype.itemsize
+    def _cells(self, x: Any, role: str, dtype: DType, gpu: Gpu | None) -> Cells:
+        cells, itemsize = super()._cells(x, role, dtype, gpu), dtype.itemsize
         if any(n % itemsize for n in (cells.address, *canonical(*cells[2:4], itemsize))):
             raise LayoutError(f"{role} is not aligned to its cells of {itemsize} bytes; copy it")
         return cells
@@ -120,7 +121,7 @@ class OffloadKernel(ChainKernel[Code]):
         check_indices(self.chain.signature, call.tables, call.bound.values)
         y = arrays.allocate_like(x, shape, self._dtype)[0] if call.out is None else call.out
         if 0 not in shape:
-            buffers = [Buffer.of(source, itemsize) for source in call.sources]
+            buffers = [Buffer.of(source, DType(source.dtype).itemsize) for source in call.sources]
             buffers += map(Buffer.holding, call.tables)
             if call.target is None:
                 buffers.append(Buffer(np.full(math.prod(shape) * itemsize, UNWRITTEN, np.uint8)))

@@ -14,7 +14,7 @@ from layoutir.arith.sizes import Shape, divisors_are_valid, same_shape, tidy_siz
 from layoutir.arith.solvers.domain import Domain
 from layoutir.arith.solvers.search import find
 from layoutir.errors import LayoutError
-from layoutir.ir.dtypes import DType
+from layoutir.ir.dtypes import tvm_dtype
 from layoutir.ir.spans import HUGE
 from layoutir.tir.expressions import all_to_tvm, from_tvm
 
@@ -51,7 +51,7 @@ class Sizes:
         if isinstance(ty, relax.TensorType) and isinstance(ty.shape, relax.ShapeExpr) and ty.dtype:
             try:
                 shape = to_shape([tidy_size(self.read(n)) for n in ty.shape.values])
-                return shape, DType(str(ty.dtype.dtype))
+                return shape, tvm_dtype(str(ty.dtype.dtype))
             except LayoutError:
                 pass
         return None, ""

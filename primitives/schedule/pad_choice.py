@@ -11,7 +11,7 @@ from layoutir.arith import expr as ex
 from layoutir.arith.expr import FALSE
 from layoutir.arith.solvers.search import find
 from layoutir.errors import LayoutError, RefusedError
-from layoutir.ir.dtypes import DType
+from layoutir.ir.dtypes import tvm_dtype
 from layoutir.ir.scalar_ops import converted
 from layoutir.ir.values import Constant, to_value, undef
 from layoutir.primitives.schedule.equality import Equality, Floats, extreme
@@ -83,7 +83,7 @@ def choose(model: Model, block: Block, tensor: Tensor) -> Any:
     if not stores:
         return undef
     for floats in (Floats(), Floats(assume_finite=True), Floats(True, True)):
-        for value in dict.fromkeys(_candidates(stores, DType(tensor.dtype))):
+        for value in dict.fromkeys(_candidates(stores, tvm_dtype(tensor.dtype))):
             contents = Contents(model, {tensor: value})
             if all(_suits(contents, store, tensor, floats) for store in stores):
                 return number(value)
@@ -108,7 +108,7 @@ def choose_together(
     """
     options = {}
     for tensor in tensors:
-        dtype = DType(tensor.dtype)
+        dtype = tvm_dtype(tensor.dtype)
         borders = (arm for x in _borders(store, tensor) for arm in (x.then, x.otherwise))
         constants = _named_values((arm for arm in borders if isinstance(arm, Constant)), dtype)
         guesses = constants[:1] or [*usual_values(dtype), *_named_values([store.value], dtype)]

@@ -9,7 +9,7 @@ import tvm
 from tvm import tirx
 
 from layoutir.errors import LayoutError
-from layoutir.ir.dtypes import DType
+from layoutir.ir.dtypes import tvm_dtype
 from layoutir.ir.values import Constant, to_value, undef
 from layoutir.tir import statements as st
 from layoutir.tir.analyze.effects import Model, Tensor
@@ -58,7 +58,7 @@ def describe_pad_value(value: Any, rank: int, model: Model, tensor: Tensor) -> A
         value = constant_of(value)
     if value is None or value is undef:
         return value and UNDEF
-    constant = to_value(value, DType(tensor.dtype))
+    constant = to_value(value, tvm_dtype(tensor.dtype))
     assert isinstance(constant, Constant)
     return {"bits": constant.bits}
 

@@ -16,7 +16,7 @@ from layoutir.arith.solvers.domain import Domain
 from layoutir.arith.solvers.search import find
 from layoutir.errors import LayoutError, LiftError, RefusedError
 from layoutir.ir.chain import Chain
-from layoutir.ir.dtypes import DType
+from layoutir.ir.dtypes import tvm_dtype
 from layoutir.ir.promises import Assumption
 from layoutir.ir.region import Region
 from layoutir.ir.values import Constant
@@ -212,13 +212,13 @@ def hoist(model: Model, source: str | None, target: str | None) -> Stages:
     inputs = [tensor for tensor in model.params if tensor not in outputs]
     runs = [run for run in _Finder(model).runs() if _leads(model, run)]
     first = _chosen(inputs, source, "input", [run.source for run in runs])
-    leading, function = Chain(first.shape, DType(first.dtype)), model.function
+    leading, function = Chain(first.shape, tvm_dtype(first.dtype)), model.function
     if run := next((run for run in runs if run.source == first), None):
         leading, function = run.chain, _without_leading(model, run)
     model = read_function(function)
     runs = [run for run in _Finder(model).runs() if _trails(model, run)]
     last = _chosen(outputs, target, "output", [run.target for run in runs])
-    trailing = Chain(last.shape, DType(last.dtype))
+    trailing = Chain(last.shape, tvm_dtype(last.dtype))
     if run := next((run for run in runs if run.target == last), None):
         function = _without(model, dict.fromkeys(run.statements), {run.source, *run.inner})
         trailing, function = run.chain, _exposed(function, last, run.source)

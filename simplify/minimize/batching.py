@@ -14,8 +14,12 @@ BATCH = ex.size_var("batch_")
 
 @lru_cache(maxsize=64)
 def batched(chain: Chain) -> Chain | None:
-    """With a first axis of `BATCH`. None if it has one, several tensors or index arrays."""
-    if BATCH in chain.sizes or any(op.picks or op.operands for op in chain.ops):
+    """With a first axis of `BATCH`. None if it has one, operands, index arrays or bitcasts."""
+    if (
+        BATCH in chain.sizes
+        or chain.works_on_bits
+        or any(op.picks or op.operands for op in chain.ops)
+    ):
         return None
     result = Chain((BATCH, *chain.input_shape), chain.dtype).restricted_to(chain.requirement)
     for op in chain.ops:

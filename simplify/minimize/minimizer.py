@@ -14,6 +14,7 @@ from layoutir.errors import LayoutError, UndecidedError
 from layoutir.ir.chain import Chain, check_chain
 from layoutir.ir.ops import Op
 from layoutir.simplify.minimize import guesses
+from layoutir.simplify.minimize.cast_guesses import with_fewer_casts
 from layoutir.simplify.minimize.gathers import as_gather
 from layoutir.simplify.minimize.join_guesses import with_fewer_joins
 from layoutir.simplify.minimize.recognition import plain_op_for_gather
@@ -45,7 +46,11 @@ def minimize(chain: Chain, when: Any = None, *, budget: int | Budget | None = No
     chain, limits = chain.restricted_to(to_condition(when)), to_budget(budget)
     shorten = partial(_shortest, limits=limits)
     chain = by_stretches(chain, shorten)
-    while chain.operands and (simpler := with_fewer_joins(chain, limits)) is not None:
+    while chain.works_on_bits and (simpler := with_fewer_casts(chain, limits)) is not None:
+        chain = by_stretches(simpler, shorten)
+    while chain.operands and not chain.works_on_bits:
+        if (simpler := with_fewer_joins(chain, limits)) is None:
+            break
         chain = by_stretches(simpler, shorten)
     return chain
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from layoutir.arith.expr import TRUE
 from layoutir.ir import ops
+from layoutir.ir.grain import OnPieces
 from layoutir.ir.ops import Op
 
 
@@ -42,7 +43,15 @@ def transpose_and_back(a: Op, b: Op) -> bool:
     return all(a.axes[axis] == position for position, axis in enumerate(b.axes))
 
 
+def on_the_same_pieces(a: Op, b: Op) -> bool:
+    """Ops that cancel on whole cells do so on their pieces, where any promise is stated apart."""
+    if not (isinstance(a, OnPieces) and isinstance(b, OnPieces) and a.dtype == b.dtype):
+        return False
+    return any(undoes(a.op.promising(None), b.op.promising(None)) for undoes in PLAIN_PAIRS)
+
+
 PLAIN_PAIRS = (
+    on_the_same_pieces,
     into_a_layout_and_out,
     out_of_a_layout_and_in,
     pad_then_its_crop,

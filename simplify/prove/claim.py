@@ -15,6 +15,9 @@ from layoutir.errors import LayoutError, UndecidedError
 from layoutir.ir import ops
 from layoutir.ir.access import Cell, renamed
 from layoutir.ir.chain import Chain
+from layoutir.ir.dtypes import DType
+from layoutir.ir.grain import Grain
+from layoutir.ir.promises import Assumption
 from layoutir.ir.signature import placeholders_of
 from layoutir.ir.values import Value, undef
 from layoutir.simplify.prove.cell_tracking import trace
@@ -33,6 +36,9 @@ class Equation:
     when: Expr
     is_identity: bool
     coverage: Coverage
+    grain: Grain | None = None
+    written: tuple[Chain, Chain] | None = None
+    """With a `grain`, the chains are these two, split."""
 
     @classmethod
     def of(
@@ -87,6 +93,9 @@ class Equation:
         if not evaluate(ex.all_of([self.coverage.condition, self.when]), values):
             return None
         try:
+            written = (
+                [x.with_sizes(values) for x in self.written if self.grain] if self.written else []
+            )
             left, right = self.left.with_sizes(values), self.right.with_sizes(values)
         except UndecidedError:
             return None
@@ -95,13 +104,14 @@ class Equation:
                 # Such sizes are left out of a claim.
                 return None
             return Counterexample(sizes, None, f"an op is invalid: {error.__cause__ or error}")
-        for name, (a, b) in _shared_inputs(left, right).items():
+        shown = written or [left, right]
+        for name, (a, b) in _shared_inputs(*shown).items():
             if a != b:
                 which = f" as `{name}`" * self.has_several_inputs
                 text = f"the chains take different shapes{which}, {a} and {b}"
                 return Counterexample(sizes, None, text)
         if left.output_shape != right.output_shape:
-            a, b = left.output_shape, right.output_shape
+            a, b = (chain.output_shape for chain in shown)
             text = f"shape {b} becomes {a}" if self.is_identity else f"they give shapes {a} and {b}"
             return Counterexample(sizes, None, text)
         for name, same in _same_ranges(left, right).items():
@@ -113,15 +123,18 @@ class Equation:
             0 <= i < n for i, n in zip(index, left.output_shape, strict=True) if isinstance(n, int)
         ):
             return None
+        if self.grain and self.grain.masks[1:]:
+            # They differ in all variants of a piece or in none, and the first is the real one.
+            index = (*index[:-1], 0)
         arrays = _index_values([left, right], point)
         tables: dict[Expr, Any] = {ex.table_var(name): array for name, array in arrays.items()}
         held = [renamed(trace(x.ops, index, tables), x.name, None) for x in (left, right)]
         known = [with_promises(x, ledgers, values) for x in held]
         if known[0] == known[1] or (self.is_identity and known[0] is undef):
             return None
-        stem = left.name if self.has_several_inputs else "input"
-        first, second = (_describe(*pair, stem) for pair in zip(held, known, strict=True))
-        text = f"output cell {tuple(index)} holds {first}"
+        first, second = (self._describe(*pair) for pair in zip(held, known, strict=True))
+        index, bits, _ = self._place(index, shown[0].dtype)
+        text = f"{bits}output cell {index} hold{'' if bits.startswith('bits') else 's'} {first}"
         text += (
             f" instead of {second}"
             if self.is_identity
@@ -130,7 +143,35 @@ class Equation:
         if chosen := [cell for array in arrays.values() for cell in array.described()]:
             text += f", if {', '.join(chosen)}"
         indices = {name: array.as_array() for name, array in arrays.items()}
-        return Counterexample(sizes, tuple(index), text, indices)
+        return Counterexample(sizes, index, text, indices)
+
+    def _place(self, index: Sequence[int], dtype: DType) -> tuple[tuple[int, ...], str, int]:
+        """The cell, which bits of it are meant if not all, and what they are XORed with."""
+        if self.grain is None:
+            return tuple(index), "", 0
+        (cell, first, variant), width = self.grain.parted(index, dtype), self.grain.bits
+        bits = f"bits {first} to {first + width - 1} of " if width > 1 else f"bit {first} of "
+        return cell, bits * (width < dtype.bits), self.grain.masks[variant]
+
+    def _dtype_of(self, source: str | None) -> DType:
+        tensors = (x for chain in self.written or (self.left, self.right) for x in chain.tensors)
+        return next(x.dtype for x in tensors if x.name == (source or self.left.name))
+
+    def _describe(self, held: Cell | Value, known: Cell | Value) -> str:
+        if not isinstance(held, Cell):
+            return "an undefined value" if held is undef else f"the fill value {held}"
+        stem = held.source or (self.left.name if self.has_several_inputs else "input")
+        cell, bits, mask = self._place(held.index, self._dtype_of(held.source))
+        name = f"{bits}{stem}[{', '.join(map(str, cell)) or '()'}]" + f" ^ {mask}" * (mask > 0)
+        return name if held == known else f"{name} (promised to be {known})"
+
+    def in_own_words(self, assumptions: Sequence[Assumption]) -> tuple[Assumption, ...]:
+        """Those about the chains as they were written."""
+        if (grain := self.grain) is None:
+            return tuple(assumptions)
+        return tuple(
+            filter(None, (grain.as_written(x, self._dtype_of(x.source)) for x in assumptions))
+        )
 
 
 def _shared_inputs(a: Chain, b: Chain) -> dict[str, tuple[Shape, Shape]]:
@@ -163,10 +204,3 @@ def _index_values(chains: Sequence[Chain], point: Mapping[Expr, Any]) -> dict[st
         for chain in chains
         for array in chain.indices
     }
-
-
-def _describe(held: Cell | Value, known: Cell | Value, stem: str) -> str:
-    if not isinstance(held, Cell):
-        return "an undefined value" if held is undef else f"the fill value {held}"
-    name = f"{held.source or stem}[{', '.join(map(str, held.index)) or '()'}]"
-    return name if held == known else f"{name} (promised to be {known})"

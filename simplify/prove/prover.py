@@ -10,13 +10,14 @@ from layoutir.arith.expr import TRUE
 from layoutir.arith.expr.convert import to_condition
 from layoutir.arith.solvers.search import DEFAULT_BUDGET, Budget
 from layoutir.errors import LayoutError
-from layoutir.ir.chain import Chain
+from layoutir.ir.chain import Chain, inputs_of
+from layoutir.ir.grain import Grain
 from layoutir.simplify.prove.claim import Equation
 from layoutir.simplify.prove.coverage import AllowZero
 from layoutir.simplify.prove.decision import Decision
 from layoutir.simplify.prove.remedies import ClaimRemedies
-from layoutir.simplify.prove.tuples import Chains, in_context, inputs_of, joined, to_results
-from layoutir.simplify.prove.verdict import Verdict
+from layoutir.simplify.prove.tuples import Chains, in_context, joined, to_results
+from layoutir.simplify.prove.verdict import Counterexample, Verdict
 
 
 def to_budget(budget: int | Budget | None) -> Budget:
@@ -71,10 +72,6 @@ def prove_parts(
     is_identity: bool = False,
 ) -> Verdict:
     """Compare part by part. For an identity, `right` has the inputs."""
-    for chain in (*left, *right):
-        if chain.dtype != left[0].dtype:
-            dtypes = f"{left[0].dtype} and {chain.dtype}"
-            raise LayoutError(f"the chains have dtypes {dtypes}; give them the same one")
     condition, limits = to_condition(when), to_budget(budget)
     if is_identity and len(left) == 1:
         # One result is held against the first input, whatever others it reads.
@@ -82,13 +79,45 @@ def prove_parts(
     if len(left) != len(right):
         counts = f"{len(left)} results and {len(right)} {'inputs' if is_identity else 'others'}"
         raise LayoutError(f"there are {counts}, so they cannot be compared part by part")
-    if len(left) == 1:
-        return _verdict(Equation.of(left[0], right[0], condition, allow_zero, is_identity), limits)
-    parts = in_context(left, (*left, *right))
+    pairs, chains = list(zip(left, right, strict=True)), (*left, *right)
+    if failure := _other_dtypes(pairs, is_identity):
+        return failure
+    grain = None
+    if any(x.works_on_bits or x.dtype != left[0].dtype for x in chains):
+        grain = Grain.of(chains)
+        left, right = ([grain.split(x) for x in side] for side in (left, right))
+    parts = in_context(left, (*left, *right)) if left[1:] else left
     claims = (
-        Equation.of(*x, condition, allow_zero, is_identity) for x in zip(parts, right, strict=True)
+        replace(Equation.of(a, b, condition, allow_zero, is_identity), grain=grain, written=pair)
+        for a, b, pair in zip(parts, right, pairs, strict=True)
     )
-    return joined([_verdict(claim, limits) for claim in claims])
+    verdicts = [_verdict(claim, limits) for claim in claims]
+    return joined(verdicts) if verdicts[1:] else verdicts[0]
+
+
+def _other_dtypes(pairs: Sequence[tuple[Chain, Chain]], is_identity: bool) -> Verdict | None:
+    """Inputs of different dtypes are an error, and results that a bitcast has changed refute."""
+    dtypes: dict[str, str] = {}
+    for tensor in (tensor for pair in pairs for chain in pair for tensor in chain.tensors):
+        if (first := dtypes.setdefault(tensor.name, tensor.dtype)) != tensor.dtype:
+            raise LayoutError(
+                f"the chains have dtypes {first} and {tensor.dtype}; give them the same one"
+            )
+    for part, (a, b) in enumerate(pairs):
+        if a.dtype != b.dtype:
+            if not (a.works_on_bits or b.works_on_bits):
+                raise LayoutError(
+                    f"the chains have dtypes {a.dtype} and {b.dtype}; give them the same one"
+                )
+            headline, text = (
+                ("the chain is not the identity", f"dtype {b.dtype} becomes {a.dtype}")
+                if is_identity
+                else ("the chains are not equivalent", f"they give {a.dtype} and {b.dtype}")
+            )
+            return Verdict(
+                "refuted", headline, counterexample=Counterexample({}, None, text, {}, part)
+            )
+    return None
 
 
 def _verdict(claim: Equation, budget: Budget) -> Verdict:
@@ -104,6 +133,7 @@ def _verdict(claim: Equation, budget: Budget) -> Verdict:
     )
     if claim.has_several_inputs:
         assumptions = tuple(replace(a, source=a.source or claim.left.name) for a in assumptions)
+    assumptions = claim.in_own_words(assumptions)
     remedies = ClaimRemedies(claim, budget, failure, decision.invalid)
     if failure is not None:
         always = " always" if claim.sizes else ""

@@ -85,7 +85,7 @@ class ClaimRemedies(Remedies):
                 return ()
             mended = claim.left.start.extended(missing).then(claim.left)
             return (
-                missing
+                claim.in_own_words(missing)
                 if Decision.of(replace(claim, left=mended), self.budget.glance()).is_proved
                 else ()
             )

@@ -10,7 +10,7 @@ from layoutir.arith import expr as ex
 from layoutir.arith.expr.convert import to_condition
 from layoutir.errors import LayoutError
 from layoutir.ir import ops
-from layoutir.ir.chain import Chain, check_chain, shapes_of_inputs
+from layoutir.ir.chain import Chain, check_chain
 from layoutir.simplify.prove.verdict import Counterexample, Remedies, Verdict
 
 Chains = Chain | Sequence[Chain]
@@ -23,11 +23,6 @@ def to_results(given: Any, function: str) -> tuple[Chain, ...]:
     for chain in results:
         check_chain(chain, function)
     return results
-
-
-def inputs_of(results: Sequence[Chain]) -> list[Chain]:
-    shapes = shapes_of_inputs(results)
-    return [Chain(shape, results[0].dtype, name) for name, shape in shapes.items()]
 
 
 def in_context(results: Sequence[Chain], everything: Sequence[Chain]) -> list[Chain]:

@@ -20,6 +20,7 @@ from layoutir.errors import UndecidedError
 from layoutir.ir import ops
 from layoutir.ir.access import Cell, cells_of, renamed
 from layoutir.ir.chain import Chain
+from layoutir.ir.grain import Grain
 from layoutir.ir.ops import Op
 from layoutir.ir.promises import Assumption, merged, promise_of, pull_back
 from layoutir.ir.values import Value, undef
@@ -215,6 +216,12 @@ def assumptions_of(chain: Chain) -> tuple[Assumption, ...]:
     """Promises pull back far more easily once what cancels before them is gone."""
     if not has_promises(chain):
         return ()
+    if chain.works_on_bits:
+        grain, dtypes = Grain.of([chain]), {x.name: x.dtype for x in chain.tensors}
+        found = assumptions_of(grain.split(chain))
+        return tuple(
+            filter(None, (grain.as_written(x, dtypes[x.source or chain.name]) for x in found))
+        )
     reduction = Reduction.of(chain, chain.requirement, DEFAULT_BUDGET)
     return reduction.named_assumptions if chain.inputs[1:] else reduction.assumptions
 

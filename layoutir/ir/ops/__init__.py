@@ -1,6 +1,7 @@
 """The ops of a chain. Each is one small class that gives its shape, its Access and its inverse."""
 
 from layoutir.ir.ops.base import Op
+from layoutir.ir.ops.bits import Bitcast, OnBits, Xor
 from layoutir.ir.ops.formulas import Fill, Reindex
 from layoutir.ir.ops.gathers import Gather, Gathering, GatherND
 from layoutir.ir.ops.indexing import Index
@@ -15,6 +16,7 @@ from layoutir.ir.spans import Span
 
 __all__ = [
     "Beside",
+    "Bitcast",
     "BroadcastTo",
     "Concat",
     "Crop",
@@ -27,6 +29,7 @@ __all__ = [
     "Instead",
     "InverseTransform",
     "Joining",
+    "OnBits",
     "Op",
     "Pad",
     "Reindex",
@@ -39,4 +42,5 @@ __all__ = [
     "Transpose",
     "UpdateSlice",
     "XlaGather",
+    "Xor",
 ]

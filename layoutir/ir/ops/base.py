@@ -162,6 +162,12 @@ class Op(ABC):
             )
         return type(self)(self.input_shape, **arguments)
 
+    def with_constants(self, change: Callable[[Constant], Constant]) -> Op:
+        """The same call with other fill values and promises."""
+        arguments = self.arguments().items()
+        changed: dict[str, Any] = {k: change(x) for k, x in arguments if isinstance(x, Constant)}
+        return dataclasses.replace(self, **changed) if changed else self
+
     def _loses_data(self, fix: str) -> LayoutError:
         return LayoutError(
             f"{self.name} on shape {self.input_shape} loses data, so it has no inverse{fix}"

@@ -71,8 +71,8 @@ def _sizes(chain: Chain, given: Mapping[str, int]) -> dict[str, int]:
 def _arguments(chain: Chain, sizes: Mapping[str, int]) -> list[np.ndarray]:
     """The inputs, random index arrays, and the output."""
     fixed: Any = chain.specialize(dict(sizes))
-    shapes, rng = [*fixed.input_shapes.values(), fixed.output_shape], np.random.default_rng(0)
-    *inputs, out = tensors = [arrays.allocate(x, chain.dtype.numpy, aligned=True) for x in shapes]
+    wanted, rng = (*fixed.tensors, fixed), np.random.default_rng(0)
+    *inputs, out = tensors = [arrays.allocate(x.shape, x.dtype.numpy, aligned=True) for x in wanted]
     for x in tensors:
         # Until they are written, all pages are one page of zeros.
         x.reshape(-1).view(np.uint8).fill(0)

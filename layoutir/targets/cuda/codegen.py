@@ -12,17 +12,20 @@ from layoutir.arith.expr.intervals import EVERYTHING, INF, interval_of
 from layoutir.arith.sizes import tidy_size
 from layoutir.runtime.arrangement import Arrangement
 from layoutir.targets.c_text import identifier
-from layoutir.targets.gpu.direct import digits_of
 from layoutir.targets.gpu.program import (
     MOST_BLOCKS,
     THREAD,
     THREADS,
     Branch,
     GpuRoute,
+    Permute,
+    PutField,
+    SpliceWords,
     Statement,
     Transfer,
     UnrolledLoop,
     block_digits,
+    digits_of,
     kernel_name,
 )
 from layoutir.tir.emit import native
@@ -93,6 +96,12 @@ def _write(f: GpuBuilder, body: Sequence[Statement]) -> None:
                 _write(f, statement.body)
         elif isinstance(statement, Branch):
             _branch(f, statement.condition, statement.body, statement.otherwise)
+        elif isinstance(statement, Permute):
+            f.permute(statement.target, statement.picks)
+        elif isinstance(statement, SpliceWords):
+            f.splice(statement.target, statement.splice)
+        elif isinstance(statement, PutField):
+            f.put_field(**vars(statement))
         elif not isinstance(statement, Transfer):
             f.barrier()
         elif statement.when != TRUE:

@@ -21,6 +21,12 @@ VECTORS(uint, unsigned) VECTORS(int, int) VECTORS(float, float)
 #undef VECTORS
 template <class T> static inline T min(T a, T b) { return a < b ? a : b; }
 template <class T> static inline T max(T a, T b) { return a > b ? a : b; }
+static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  uint64_t both = (uint64_t)high << 32 | low;
+  unsigned word = 0;
+  for (int k = 0; k < 4; k++) word |= (unsigned)(both >> 8 * (selector >> 4 * k & 7) & 255) << 8 * k;
+  return word;
+}
 
 struct dim3 {
   unsigned x, y, z;

@@ -26,8 +26,11 @@ from layoutir.targets.gpu.program import (
     WARP,
     WORD,
     Branch,
+    Computation,
     Part,
+    Permute,
     Place,
+    SpliceWords,
     Statement,
     Transfer,
     UnrolledLoop,
@@ -136,11 +139,14 @@ class _Run:
         self._shared = np.zeros((blocks, part.shared_bytes), np.int32)
         self._loads: list[tuple[np.ndarray, np.ndarray]] = []
         self._stored: list[np.ndarray] = []
+        self._joined: list[tuple[np.ndarray, np.ndarray]] = []
         self._count = 1
         self._run(part.body, self._all)
         used = np.zeros(self._count, bool)
         for numbers in self._stored:
             used[numbers] = True
+        for kept, other in reversed(self._joined):
+            used[other[used[kept]]] = True
         used[0] = False
         traffic.loaded += self._weight * sum(useful_bytes(at, used[x]) for at, x in self._loads)
 
@@ -157,11 +163,29 @@ class _Run:
                 taken = self._where(statement.condition, active)
                 self._run(statement.body, taken)
                 self._run(statement.otherwise, active & ~taken)
+            elif isinstance(statement, Computation):
+                self._compute(statement, active)
             elif (
                 isinstance(statement, Transfer)
                 and (on := self._where(statement.when, active)).any()
             ):
                 self._move(statement, on)
+
+    def _compute(self, step: Computation, active: np.ndarray) -> None:
+        """A byte that is made of several carries the number of one, and the others go with it."""
+        held, word = self._registers[active], np.arange(WORD)
+        if isinstance(step, Permute):
+            sources = [held[:, step.picks]]
+        elif isinstance(step, SpliceWords):
+            sources = [held[:, operand + word] for operand in step.splice.operands]
+        else:
+            sources = [
+                held[:, [step.source] * WORD],
+                *[held[:, step.target + word]] * (step.at > 0),
+            ]
+        kept = np.max(sources, axis=0)
+        self._joined += [(kept, other) for other in sources if sources[1:]]
+        self._registers[active, step.target : step.target + WORD] = kept
 
     def _move(self, move: Transfer, active: np.ndarray) -> None:
         size, traffic, is_load = move.size, self._traffic, move.target.space == "registers"

@@ -12,6 +12,7 @@ from layoutir.arith.normal.scope import Scope
 from layoutir.arith.sizes import dense_strides, product, tidy_size
 from layoutir.plan import Box
 from layoutir.plan.choices import Alternative, choice_among
+from layoutir.targets.gpu import fields
 from layoutir.targets.gpu.program import (
     DST_ADDRESS,
     SRC_ADDRESS,
@@ -25,6 +26,7 @@ from layoutir.targets.gpu.program import (
     Transfer,
     UnrolledLoop,
     block_digits,
+    digits_of,
     is_multiple,
 )
 
@@ -32,14 +34,6 @@ from layoutir.targets.gpu.program import (
 _TURNS = 4
 _TURN, _LANE = ex.index_var("turn"), ex.index_var("lane")
 _NUMBER = (block_digits(1)[0] * _TURNS + _TURN) * THREADS + THREAD
-
-
-def digits_of(number: Expr, extents: Sequence[IntLike]) -> list[Expr]:
-    digits = []
-    for extent in reversed(extents[1:]):
-        digits.append(number % extent)
-        number = number // extent
-    return [number, *reversed(digits)][: len(extents)]
 
 
 def filled_or_loaded(
@@ -85,6 +79,8 @@ def _aligned(src: int, dst: int) -> Expr:
 
 def by_cells(box: Box, size: int, when: Expr = TRUE) -> Part:
     """A cell for each thread, at any strides."""
+    if box.fields:
+        return fields.by_formula(box)
     width = max(size, WORD)
     held = Place("registers", _TURN * width)
     target = (

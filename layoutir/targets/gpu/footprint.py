@@ -23,8 +23,7 @@ from layoutir.arith.sizes import dot, row_major_strides, tidy_size
 from layoutir.caching import cached_property
 from layoutir.ir.access import axes
 from layoutir.plan import Box
-from layoutir.targets.gpu.direct import digits_of
-from layoutir.targets.gpu.program import SECTOR, block_digits
+from layoutir.targets.gpu.program import SECTOR, block_digits, digits_of
 
 
 class Digit(NamedTuple):

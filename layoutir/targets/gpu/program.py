@@ -13,6 +13,7 @@ from layoutir.arith.normal.scope import Scope
 from layoutir.arith.normal.sums import Poly
 from layoutir.arith.sizes import product
 from layoutir.ir.access import axes
+from layoutir.plan.shuffles import Splice
 
 THREADS, WARP = 256, 32
 WORD, SECTOR = 4, 32
@@ -44,6 +45,34 @@ class Transfer:
 
 
 @dataclass(frozen=True)
+class Permute:
+    """A word of the registers, from any four of their bytes. Places are constant, and in bytes."""
+
+    target: int
+    picks: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class SpliceWords:
+    """A word of the registers, by a `Splice` whose operands are the places of other words."""
+
+    target: int
+    splice: Splice
+
+
+@dataclass(frozen=True)
+class PutField:
+    """A field of the byte at `source` goes into the word at `target`, whose lower bits stay."""
+
+    target: int
+    at: int
+    source: int
+    width: int
+    place: IntLike = 0
+    flip: IntLike = 0
+
+
+@dataclass(frozen=True)
 class UnrolledLoop:
     """It is unrolled, so that registers keep constant places."""
 
@@ -63,7 +92,8 @@ class Barrier:
     pass
 
 
-Statement = Transfer | UnrolledLoop | Branch | Barrier
+Computation = Permute | SpliceWords | PutField
+Statement = Transfer | Computation | UnrolledLoop | Branch | Barrier
 
 
 @dataclass(frozen=True)
@@ -109,6 +139,14 @@ def kernel_name(stem: str, route: int) -> str:
 def block_digits(rank: int) -> tuple[Expr, ...]:
     """A block's place in its part's grid."""
     return axes(rank, "block")
+
+
+def digits_of(number: Expr, extents: Sequence[IntLike]) -> list[Expr]:
+    digits = []
+    for extent in reversed(extents[1:]):
+        digits.append(number % extent)
+        number = number // extent
+    return [number, *reversed(digits)][: len(extents)]
 
 
 def is_multiple(x: Poly | IntLike, unit: int) -> Expr:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import TRUE, Expr
@@ -13,9 +14,10 @@ from layoutir.arith.solvers.domain import from_one
 from layoutir.errors import LayoutError
 from layoutir.ir.maps.inversion import indicator
 from layoutir.plan import Box, Plan
+from layoutir.plan.estimates import typical
 from layoutir.runtime.arrangement import Arrangement
 from layoutir.runtime.index_tables import made_up_indices
-from layoutir.targets.gpu import direct
+from layoutir.targets.gpu import direct, fields
 from layoutir.targets.gpu.counting import Sample, count
 from layoutir.targets.gpu.program import DST_ADDRESS, SRC_ADDRESS, WORD, GpuRoute, Part
 from layoutir.targets.gpu.tiling import through_shared_memory
@@ -34,6 +36,11 @@ _ALIGNED = {SRC_ADDRESS: 0, DST_ADDRESS: 0}
 def _merit(parts: tuple[Part, ...], sample: Sample) -> float:
     traffic = count(parts, sample)
     return traffic.load_efficiency * traffic.store_efficiency
+
+
+def _merit_of_tiles(sample: Sample, part: Part) -> float:
+    """Past one access a word, instructions are what limits the speed."""
+    return _merit((part,), sample) / max(WORD * fields.transfers_per_byte(part), 1)
 
 
 class _Scheduler:
@@ -57,6 +64,9 @@ class _Scheduler:
                 hopeful and evaluate(self._on_sizes(part), sample.values)
             )
 
+        if box.fields:
+            found = [part for part in fields.by_tiles(box) if serves(part)]
+            return max(found, key=partial(_merit_of_tiles, sample), default=fields.by_formula(box))
         options = [direct.by_vectors(box, itemsize, w) for w in _WIDTHS if w >= max(itemsize, WORD)]
         options += [direct.by_words(box, itemsize), direct.by_cells(box, itemsize)]
         plain = next(part for part in options if part and serves(part))
@@ -103,6 +113,25 @@ def make_routes(arrangement: Arrangement) -> tuple[list[Plan], list[GpuRoute]]:
     return [at_zero, *plans], [*usual, last]
 
 
+def _if_it_exists(box: Box, part: Part) -> Part:
+    exists = indicator(normal_test(Scope(), box.when))
+    return part if box.when == TRUE else replace(part, grid=(*part.grid, exists))
+
+
+def _routes_of_fields(arrangement: Arrangement) -> tuple[Plan, list[GpuRoute]]:
+    """A tile takes no guard at run time, so ragged edges are cut off. There is no route for all."""
+    plan, scheduler = (
+        arrangement.plan(_MOST_BOXES + len(arrangement.origins)),
+        _Scheduler(arrangement),
+    )
+    largest, routes = max(plan.boxes, key=lambda box: typical(box.cells)), list[GpuRoute]()
+    edges = [(box, scheduler.best(box, hopeful=False)) for box in plan.boxes if box is not largest]
+    for route in scheduler.routes(largest):
+        parts = [(largest, route.parts[0]), *edges]
+        routes.append(GpuRoute(tuple(_if_it_exists(*pair) for pair in parts)))
+    return plan, routes
+
+
 def _routes_in_place(arrangement: Arrangement) -> tuple[list[Plan], list[GpuRoute]]:
     """Only cuts can leave cells out, so each box that changes is a part."""
     plan, itemsize = arrangement.plan(), arrangement.itemsize
@@ -112,12 +141,8 @@ def _routes_in_place(arrangement: Arrangement) -> tuple[list[Plan], list[GpuRout
             return _Scheduler(arrangement).best(box, hopeful=False)
         return direct.by_vectors(box, itemsize, _WIDTHS[0]) or direct.by_cells(box, itemsize)
 
-    def if_it_exists(box: Box, part: Part) -> Part:
-        exists = indicator(normal_test(Scope(), box.when))
-        return part if box.when == TRUE else replace(part, grid=(*part.grid, exists))
-
     ways = (widest, lambda box: direct.by_cells(box, itemsize)) if plan.boxes else ()
-    return [plan], [GpuRoute(tuple(if_it_exists(x, way(x)) for x in plan.boxes)) for way in ways]
+    return [plan], [GpuRoute(tuple(_if_it_exists(x, way(x)) for x in plan.boxes)) for way in ways]
 
 
 def _routes_from_one(arrangement: Arrangement) -> tuple[list[Plan], list[GpuRoute]]:
@@ -127,6 +152,9 @@ def _routes_from_one(arrangement: Arrangement) -> tuple[list[Plan], list[GpuRout
         return [plan], []
     last = GpuRoute((direct.by_cells(plan.boxes[0], plan.itemsize),))
     try:
+        if plan.boxes[0].fields and not arrangement.has_free_strides:
+            in_parts, routes = _routes_of_fields(arrangement)
+            return [plan, in_parts], [*routes, last]
         routes = [] if arrangement.has_free_strides else scheduler.routes(plan.boxes[0])
     except LayoutError:
         # The formulas have no value at the sizes that were tried, so nothing can be compared.

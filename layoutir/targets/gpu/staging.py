@@ -21,7 +21,7 @@ from layoutir.arith.sizes import dot
 from layoutir.caching import cached_property
 from layoutir.targets.gpu import swizzle
 from layoutir.targets.gpu.counting import Sample, values_at
-from layoutir.targets.gpu.direct import digits_of, filled_or_loaded
+from layoutir.targets.gpu.direct import filled_or_loaded
 from layoutir.targets.gpu.footprint import Footprint
 from layoutir.targets.gpu.program import (
     DST_ADDRESS,
@@ -37,6 +37,7 @@ from layoutir.targets.gpu.program import (
     Statement,
     Transfer,
     UnrolledLoop,
+    digits_of,
 )
 from layoutir.targets.gpu.swizzle import Swizzle
 

@@ -142,6 +142,9 @@ class _Writer:
         f, box, tile = self._f, mover.box, mover.tile
         with self._loops(mover):
             dst = f.moved(self._dst, box.target, hidden=bool(tile))
+            if tile is None and box.fields:
+                f.store_fields(dst, self._src, box.fields)
+                return
             if tile is None:
                 cases = [(guard, partial(f.store_bytes, dst, data)) for guard, data in box.fills]
 

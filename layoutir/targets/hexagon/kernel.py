@@ -83,8 +83,8 @@ class HexagonKernel(OffloadKernel[HexagonCode]):
         embed(frame, number, self.arch)
 
     def _build(self, arrangement: Arrangement) -> HexagonCode:
-        shapes = *arrangement.chain.input_shapes.values(), arrangement.chain.output_shape
-        _check_size(*(math.prod(shape, start=arrangement.itemsize) for shape in shapes))
+        tensors = *arrangement.chain.tensors, arrangement.chain
+        _check_size(*(math.prod(x.shape, start=x.dtype.itemsize) for x in tensors))
         return HexagonCode(arrangement, self.arch, self.verified)
 
     @property
@@ -149,28 +149,28 @@ class HexagonKernel(OffloadKernel[HexagonCode]):
         self, sizes: Mapping[str, int] | None = None, *, indices: Sequence[Any] = ()
     ) -> HexagonCost:
         """On aligned, row-major arrays. Index arrays that are not given are taken to be random."""
-        bound, itemsize = self._bind_for_cost(sizes), self._dtype.itemsize
+        bound = self._bind_for_cost(sizes)
         if 0 in bound.shape:
             return HexagonCost(0, 0.0, True, 0.0)
         sizes_only = {size: bound.values[size] for size in self.chain.sizes}
         code, chain = self._checked_code(bound), self.chain.with_sizes(sizes_only)
-        cells, *reads = (
-            math.prod(constant_shape(s, "cost"))
-            for s in (bound.shape, *chain.input_shapes.values())
+        written, *reads = (
+            math.prod(constant_shape(x.shape, "cost")) * x.dtype.itemsize
+            for x in (chain, *chain.tensors)
         )
-        _check_size(sum(reads) * itemsize)
+        _check_size(sum(reads))
         tables = self.chain.signature.arrays(indices) if len(indices) else ()
         made_up = made_up_indices(self._binder.row_major.tables, bound.values).values()
         counts = (math.prod(constant_shape(g.shape, "cost")) for g in chain.indices)
         words = [np.resize(g, n) for g, n in zip(tables or made_up, counts, strict=True)]
-        *inputs, output = (np.zeros(n * itemsize, np.uint8) for n in (*reads, cells))
+        *inputs, output = (np.zeros(n, np.uint8) for n in (*reads, written))
         data = [*inputs, *words, output]
         try:
             packets = code.run([Buffer(x.view(np.uint8)) for x in data], bound.parameters).packets
         except OSError as error:
             raise LayoutError(f"cannot emulate the kernel: {error}") from None
-        share = code.scalar_cells(bound.values) / cells
-        return HexagonCost(packets, packets * VECTOR / (cells * itemsize), share < 0.5, share)
+        share = code.scalar_cells(bound.values) * code.plan.itemsize / written
+        return HexagonCost(packets, packets * VECTOR / written, share < 0.5, share)
 
     def export(self, folder: str | os.PathLike[str], name: str = NAME) -> Path:
         """Write `kernel.o` and `kernel.h`, or `name.o` and `name.h`, and give the object's path."""

@@ -91,6 +91,8 @@ class Mover:
                 steps.append(stride)
             elif axis.extent != size:
                 steps += [size * stride, axis.extent * stride if size > 1 else 0]
+        loads = (value for value in self.tile.network.values if isinstance(value, VectorLoad))
+        steps += [load.far for load in loads if side == "src"]
         for detour in self.tile.detours if side == "src" else ():
             weights, rest = scope.form(detour).by_varying_part()
             steps += [x.to_expr() for x in (*weights.values(), rest)]

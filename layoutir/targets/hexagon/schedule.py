@@ -14,7 +14,7 @@ from layoutir.arith import expr as ex
 from layoutir.arith.expr import FALSE, TRUE, Expr
 from layoutir.plan import Box, Plan, tiles
 from layoutir.plan.estimates import typical
-from layoutir.plan.shuffles import Content, Network, VectorLoad, power_above
+from layoutir.plan.shuffles import Content, Network, Splice, VectorLoad, power_above
 from layoutir.plan.tiles import SampleBox, Tile
 from layoutir.runtime.arrangement import Arrangement
 from layoutir.targets.hexagon import routing
@@ -57,8 +57,9 @@ def _network_packets(network: Network, loads_aligned: bool, stores_aligned: bool
     by_logic = sum(uses for _, uses in masks.most_common()[_MASK_REGISTERS:])
     reads = len(loads) + _SHORT_LOAD * short + max(controls - _HOISTED_CONTROLS, 0)
     units = permutations + unaligned + stores - len(network.stores), reads, stores
+    splices = sum(value.operations for value in network.values if isinstance(value, Splice))
     return (
-        max(*units, (len(distinct) + 2 * by_logic + reads + stores) / _SLOTS_FILLED)
+        max(*units, (len(distinct) + splices + 2 * by_logic + reads + stores) / _SLOTS_FILLED)
         + permutations / 16
     )
 
@@ -67,7 +68,7 @@ def _packets(mover: Mover) -> float:
     """For one tile."""
     box, tile = mover.box, mover.tile
     if tile is None:
-        return _CELL + _FORMULA * (len(box.detours) + len(box.fills))
+        return _CELL + _FORMULA * (len(box.detours) + len(box.fills) + len(box.fields))
     aligned = (mover.is_aligned(side) != FALSE for side in ("src", "dst"))
     formulas = _FORMULA * (len(tile.detours) + len(tile.fills) + bool(mover.rows))
     return _network_packets(tile.network, *aligned) + _LOOP + formulas
@@ -115,7 +116,9 @@ def _tile(
         return min(found, key=lambda network: _network_packets(network, True, True))
 
     try:
-        return tiles.tile_of(box, sizes, inside, derive)
+        return (
+            tiles.tile_of(box, sizes, inside, derive) if tiles.knows_fields(box, inside) else None
+        )
     except _TooLarge:
         return None
 
@@ -181,7 +184,7 @@ def _by_rows(box: Box, itemsize: int) -> Mover | None:
     read = (
         next((k for k in free[::-1] if box.axes[k].src == itemsize), None) if box.reads else written
     )
-    if read is None or written is None:
+    if read is None or written is None or box.fields:
         return None
     most = VECTOR // itemsize if read == written else min(_MOST_ROWS, VECTOR // itemsize)
     sizes = tuple(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
-from layoutir.plan.shuffles import Literal, Network, Store, VectorLoad
+from layoutir.plan.shuffles import Literal, Network, Splice, Store, VectorLoad
 from layoutir.plan.tiles import Tile
 from layoutir.targets.hexagon.anchors import Anchors
 from layoutir.targets.hexagon.movers import Mover
@@ -72,6 +72,8 @@ class TileWriter:
             value = self._network.values[number]
             if isinstance(value, Instruction):
                 made = self._result(value, [self._value(k) for k in value.operands])
+            elif isinstance(value, Splice):
+                made = self._f.splice(value, [self._value(k) for k in value.operands])
             elif isinstance(value, Literal):
                 made = self._f.constant(b"".join(value.lanes))
             else:

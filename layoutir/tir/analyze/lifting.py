@@ -18,7 +18,7 @@ from layoutir.arith.solvers.search import find
 from layoutir.errors import LayoutError, LiftError, UndecidedError
 from layoutir.ir.access import Read, at, cells_of
 from layoutir.ir.chain import UNNAMED, Chain
-from layoutir.ir.dtypes import DType
+from layoutir.ir.dtypes import tvm_dtype
 from layoutir.ir.maps.inversion import indicator
 from layoutir.ir.maps.reached_cells import image, reached_cells
 from layoutir.ir.promises import Assumption
@@ -122,7 +122,7 @@ def _named(tensors: Sequence[Tensor]) -> dict[Tensor, Chain]:
     if len(set(names)) < len(names) or not all(map(ex.is_name, names)):
         names = [f"{UNNAMED}{number}" for number in range(len(names))]
     pairs = zip(tensors, names, strict=True)
-    return {x: Chain(x.shape, DType(x.dtype), name) for x, name in pairs}
+    return {x: Chain(x.shape, tvm_dtype(x.dtype), name) for x, name in pairs}
 
 
 def lift_effects(
@@ -134,7 +134,7 @@ def lift_effects(
     known: Sequence[Assumption] = (),
 ) -> Chain:
     """What these effects leave in `target`, given what is `known` of `source`."""
-    start = Chain(source.shape, DType(source.dtype)).extended(known)
+    start = Chain(source.shape, tvm_dtype(source.dtype)).extended(known)
     return _lifted(model, by_blocks, effects, {source: start}, target)
 
 

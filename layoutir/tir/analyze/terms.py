@@ -13,7 +13,7 @@ from tvm import tirx
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import FALSE, TRUE, Expr
 from layoutir.errors import LayoutError
-from layoutir.ir.dtypes import DType
+from layoutir.ir.dtypes import tvm_dtype
 from layoutir.ir.scalar_ops import FROM_TIR, converted
 from layoutir.ir.values import Constant, to_value, undef
 from layoutir.tir.analyze.effects import Apply, Choice, Load, Tensor, Term
@@ -263,15 +263,15 @@ def read_indices(indices: Sequence[Any]) -> tuple[list[Expr], dict[Expr, Any]]:
 def constant_of(node: Any) -> Constant | None:
     try:
         if isinstance(node, tirx.IntImm | tirx.FloatImm):
-            value = to_value(node.value, DType(dtype_of(node)))
+            value = to_value(node.value, tvm_dtype(dtype_of(node)))
             return value if isinstance(value, Constant) else None
         if called(node) == "large_uint_imm":
             low, high = (int(half.value) for half in node.args)
-            return Constant.from_bits(high << 32 | low, DType(dtype_of(node)))
+            return Constant.from_bits(high << 32 | low, tvm_dtype(dtype_of(node)))
         if called(node) == "reinterpret" and (bits := constant_of(node.args[0])):
-            return Constant(DType(dtype_of(node)), bits.data)
+            return Constant(tvm_dtype(dtype_of(node)), bits.data)
         if isinstance(node, tirx.Cast) and (inner := constant_of(node.value)):
-            return converted(inner, DType(dtype_of(node)))
+            return converted(inner, tvm_dtype(dtype_of(node)))
     except LayoutError:
         pass
     return None

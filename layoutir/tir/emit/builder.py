@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import tvm
@@ -349,6 +350,16 @@ class FunctionBuilder:
     def first_of(self, cases: Sequence[tuple[Expr, Callable[[], None]]]) -> None:
         """Write each case under its condition, for when no earlier one holds."""
         self._choose(choice_among(cases, lambda: None))
+
+    def chosen(self, dtype: str, cases: Sequence[tuple[Expr, Callable[[], Any]]]) -> Any:
+        """The value of the first case whose condition holds. No other one is computed."""
+        slot = self._slot(dtype)
+
+        def keep(make: Callable[[], Any]) -> None:
+            self._emit(tirx.BufferStore(slot, make(), [0]))
+
+        self.first_of([(condition, partial(keep, make)) for condition, make in cases])
+        return tirx.BufferLoad(slot, [0])
 
     def _choose(self, tree: Alternative[Callable[[], None]] | Callable[[], None]) -> None:
         if not isinstance(tree, Alternative):

@@ -11,8 +11,10 @@ from tvm import tirx
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
+from layoutir.plan.shuffles import Splice
 from layoutir.tir.emit.builder import THREAD_INDEX
 from layoutir.tir.emit.narrow_builder import NarrowBuilder, cast
+from layoutir.tir.emit.splices import field_bits, spliced
 
 _BY_SIZE = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint32x2", 16: "uint32x4"}
 _WORD = 4
@@ -111,6 +113,36 @@ class GpuBuilder(NarrowBuilder):
             words = [tirx.BitwiseOr(old, tirx.LShift(words[0], _word(shift)))]
         for k, word in enumerate(words):
             self._emit(tirx.BufferStore(self._registers, word, [self.tir(first + k)]))
+
+    def _word_at(self, place: int) -> Any:
+        return self.recall(0, place - place % _WORD, _WORD)[0]
+
+    def permute(self, target: int, picks: Sequence[int]) -> None:
+        """The word at `target` of the registers gets their bytes at `picks`."""
+        first, *others = dict.fromkeys(pick - pick % _WORD for pick in picks)
+        word, in_order = self._word_at(first), list(range(_WORD))
+        lanes = [pick % _WORD for pick in picks]
+        for other in others or [first] * (lanes != in_order):
+            # Lanes 4 to 7 are those of the other word. Later steps put in those of later words.
+            own = [
+                _WORD + x - other if 0 <= x - other < _WORD else k
+                for x, k in zip(picks, lanes, strict=True)
+            ]
+            selector = _word(sum(lane << 4 * k for k, lane in enumerate(own)))
+            word = tirx.call_pure_extern(
+                "uint32", "__byte_perm", word, self._word_at(other), selector
+            )
+            lanes = in_order
+        self.keep(target, 0, _WORD, [word])
+
+    def splice(self, target: int, splice: Splice) -> None:
+        self.keep(target, 0, _WORD, [spliced(splice, list(map(self._word_at, splice.operands)))])
+
+    def put_field(
+        self, target: int, at: int, source: int, width: int, place: IntLike, flip: IntLike
+    ) -> None:
+        bits = tirx.LShift(field_bits(self, self._word_at(source), width, place, flip), _word(at))
+        self.keep(target, 0, _WORD, [tirx.BitwiseOr(self._word_at(target), bits) if at else bits])
 
     def device_function(self) -> Any:
         """For a kernel to call, with its thread and its block as the last arguments."""

@@ -17,9 +17,12 @@ from tvm import tirx
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import TRUE, Expr, IntLike
 from layoutir.arith.expr.intervals import Interval
+from layoutir.plan.boxes import Field
+from layoutir.plan.shuffles import Splice
 from layoutir.tir.emit.builder import POINTER
 from layoutir.tir.emit.narrow_builder import NarrowBuilder, cast
 from layoutir.tir.emit.object_code import object_of
+from layoutir.tir.emit.splices import byte_by_formula, spliced
 from layoutir.tir.expressions import int64
 
 MOST = 2**31 - 1
@@ -241,6 +244,10 @@ class HvxBuilder(NarrowBuilder):
         returns = _PAIR if op in ("vshuff", "vdeal") else _VECTOR
         return self._intrinsic(_INTRINSICS.get(op, op), *operands[::-1], last, returns=returns)
 
+    def splice(self, splice: Splice, operands: Sequence[Any]) -> Any:
+        words = [tirx.reinterpret(f"u{_VECTOR}", operand) for operand in operands]
+        return self.held(tirx.reinterpret(_VECTOR, spliced(splice, words)))
+
     def half(self, pair: Any, which: int) -> Any:
         return self._intrinsic("hi" if which else "lo", pair)
 
@@ -291,6 +298,14 @@ class HvxBuilder(NarrowBuilder):
             to, at = (self._address(self.moved(end, start)) for end in (target, source))
             value = self.call(f"hvx_get_i{8 * size}", at, returns=f"int{8 * size}")
             self.run(f"hvx_put_i{8 * size}", to, value)
+
+    def store_fields(self, target: Pointer, src: Pointer, fields: Sequence[Field]) -> None:
+        def read(offset: Expr) -> Any:
+            byte = self.call("hvx_get_i8", self._address(self.moved(src, offset)), returns="int8")
+            return cast("uint8", byte)
+
+        byte = cast("int8", byte_by_formula(self, fields, {}, read))
+        self.run("hvx_put_i8", self._address(target), byte)
 
     def prefetch(self, at: Pointer, stride: IntLike, width: IntLike, height: IntLike) -> None:
         block = int64(0)

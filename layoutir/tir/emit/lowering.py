@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import tvm
@@ -14,10 +15,11 @@ from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr
 from layoutir.arith.expr.intervals import fits_int64
 from layoutir.errors import LayoutError
-from layoutir.ir.access import axes, cells_of
+from layoutir.ir.access import Access, Case, axes, cells_of
 from layoutir.ir.chain import Chain
 from layoutir.ir.dtypes import DType
-from layoutir.ir.values import undef
+from layoutir.ir.grain import Grain
+from layoutir.ir.values import Constant, undef
 from layoutir.simplify.prove.simplest_access import simplest_access
 from layoutir.tir.analyze.reading import REQUIRES
 from layoutir.tir.edit.divisors import with_safe_divisors
@@ -38,21 +40,25 @@ _MOST_CONSTANTS = 256
 
 def lower_chain(chain: Chain) -> Any:
     """The parameters are the inputs, index arrays, the output, and each size that is no extent."""
-    if chain.dtype.kind == "complex":
-        raise LayoutError(f"TVM has no {chain.dtype}; `compile` can still run this chain")
-    access = simplest_access(chain)
+    dtype, grain = chain.dtype.in_tvm, None
+    if chain.works_on_bits or chain.dtype.bits < 8:
+        grain = replace(Grain.of([chain]), zeroes_undef=True)
+    access = simplest_access(grain.split(chain) if grain else chain)
     sizes = {size: new_variable(size.leaf) for size in chain.sizes}
     sources = {
-        name: te.placeholder(all_to_tvm(shape, sizes), chain.dtype, name)
-        for name, shape in chain.input_shapes.items()
+        x.name: te.placeholder(all_to_tvm(x.shape, sizes), x.dtype.in_tvm, x.name)
+        for x in chain.tensors
     }
-    loads: dict[str | None, Any] = {name: partial(_cell_at, x) for name, x in sources.items()}
+    loads: dict[str | None, Any] = {
+        x.name: partial(partial(_piece_at, grain, x.dtype) if grain else _cell_at, sources[x.name])
+        for x in chain.tensors
+    }
     loads[None] = loads[chain.name]
     roots = [x for c in access.cases for x in (c.guard, *getattr(c.result, "index", ()))]
     if sum(ex.fold(roots, lambda _, operands: 1 + sum(operands))) > _MAX_NODES:
         raise LayoutError("this chain's index is too large a formula for TVM; minimize or split it")
 
-    if not (chain.sizes or fits_int64(roots, cells_of(chain.output_shape).ranges())):
+    if not (chain.sizes or fits_int64(roots, cells_of(access.output_shape).ranges())):
         raise LayoutError(
             "the chain's index arithmetic may overflow 64 bits; use smaller constants"
         )
@@ -60,14 +66,18 @@ def lower_chain(chain: Chain) -> Any:
     tables = {ex.table_var(array.op.name): partial(_cell_of, array) for array in arrays}
     tables |= _constant_tables(roots)
     # TVM would simplify the name of an undefined value away, so that is put in afterwards.
-    stand_in = tirx.call_pure_extern(chain.dtype, UNDEFINED_ZERO)
+    stand_in = tirx.call_pure_extern(dtype, UNDEFINED_ZERO)
 
     def named(call: Any) -> Any:
-        return constant_to_tvm(undef, chain.dtype) if called(call) == "call_pure_extern" else call
+        return constant_to_tvm(undef, dtype) if called(call) == "call_pure_extern" else call
 
     def cell(*index: Any) -> Any:
         write = Writer({**sizes, **tables}, "int64").knowing(axes(len(index)), index)
-        return moved_value(access, loads, chain.dtype, write, stand_in)
+        if grain is None:
+            return moved_value(access, loads, dtype, write, stand_in)
+        return _of_pieces(
+            grain, access, chain.dtype, partial(moved_value, loads=loads, write=write)
+        )
 
     target = te.compute(all_to_tvm(chain.output_shape, sizes), cell, name="relayout")
     extents = (
@@ -85,6 +95,35 @@ def lower_chain(chain: Chain) -> Any:
 
 def _cell_at(tensor: Any, index: Sequence[Any]) -> Any:
     return tensor[tuple(index)]
+
+
+def _unsigned(dtype: DType) -> str:
+    return f"uint{8 * dtype.itemsize}"
+
+
+def _piece_at(grain: Grain, dtype: DType, tensor: Any, index: Sequence[Any]) -> Any:
+    (cell, first, variant), word = grain.parted(index, dtype), _unsigned(dtype)
+    piece = tirx.RShift(tirx.reinterpret(word, tensor[cell]), tirx.Cast(word, first))
+    piece = tirx.Cast(narrow := _unsigned(grain.dtype), piece)
+    if grain.masks[1:]:
+        piece = tirx.BitwiseXor(piece, tirx.Cast(narrow, _choice(list(grain.masks), 0, variant)))
+    return (
+        tirx.BitwiseAnd(piece, tirx.const((1 << grain.bits) - 1, narrow))
+        if grain.bits < 8
+        else piece
+    )
+
+
+def _of_pieces(grain: Grain, access: Access, dtype: DType, value_of: Callable[..., Any]) -> Any:
+    word, narrow, pieces = _unsigned(dtype), _unsigned(grain.dtype), []
+    for first, own in grain.by_piece(access, dtype):
+        cases = (
+            Case(x.guard, Constant(narrow, x.result.data)) if isinstance(x.result, Constant) else x
+            for x in own.cases
+        )
+        piece = tirx.Cast(word, value_of(replace(own, cases=tuple(cases)), dtype=narrow))
+        pieces.append(tirx.LShift(piece, tirx.const(first, word)))
+    return tirx.reinterpret(dtype.in_tvm, reduce(tirx.BitwiseOr, pieces))
 
 
 def _constant_tables(roots: Sequence[Expr]) -> dict[Expr, Any]:

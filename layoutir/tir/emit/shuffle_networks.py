@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from layoutir.arith.expr import IntLike
-from layoutir.plan.shuffles import Literal, Network, VectorLoad
+from layoutir.plan.shuffles import Literal, Network, Splice, VectorLoad
 from layoutir.plan.tiles import Tile
 from layoutir.tir.emit.builder import FunctionBuilder
+from layoutir.tir.emit.splices import spliced
 
 
 class NetworkWriter:
@@ -36,6 +37,8 @@ class NetworkWriter:
                 made = f.load(self._memory, offset, self._network.unit, value.lanes)
             elif isinstance(value, Literal):
                 made = f.literal(value.lanes)
+            elif isinstance(value, Splice):
+                made = f.held(spliced(value, [self.value(k) for k in value.operands]))
             else:
                 made = f.shuffle([self.value(k) for k in value.operands], value.picks)
             self._made[number] = made

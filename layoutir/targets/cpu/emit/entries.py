@@ -39,11 +39,12 @@ def tensor_entry(variant: Variant, threads: int | None, name: str, callee: str) 
     """`name(*inputs, *indices, y)`. It reads sizes and strides off the tensors, and checks them."""
     f, chain, strided = FunctionBuilder(name), variant.chain, variant.has_general_route
     shapes = {f"x{k}_" if k else "x": s for k, s in enumerate(chain.input_shapes.values())}
-    inputs = [f.tensor_param(stem, shape, chain.dtype, strided) for stem, shape in shapes.items()]
+    pairs = zip(shapes, chain.tensors, strict=True)
+    inputs = [f.tensor_param(stem, x.shape, x.dtype.in_tvm, strided) for stem, x in pairs]
     x, x_shape = inputs[0][0], [n for _, shape, _ in inputs for n in shape]
     x_strides = [stride for _, _, strides in inputs for stride in strides]
     arrays = [f.tensor_param(g.name, g.shape, "int64", True) for g in chain.indices]
-    y, y_shape, y_strides = f.tensor_param("y", chain.output_shape, chain.dtype, strided)
+    y, y_shape, y_strides = f.tensor_param("y", chain.output_shape, chain.dtype.in_tvm, strided)
     declared, actual = (*sum(shapes.values(), ()), *chain.output_shape), [*x_shape, *y_shape]
     for array, (_, shape, _) in zip(chain.indices, arrays, strict=True):
         declared, actual = (*declared, *array.shape), [*actual, *shape]
@@ -57,9 +58,9 @@ def tensor_entry(variant: Variant, threads: int | None, name: str, callee: str) 
     f.define(sizes)
     f.set_word(general, 0, int(strided))
     if strided:
-        itemsize = chain.dtype.itemsize
-        for names, strides in zip(variant.any_strides, (x_strides, y_strides), strict=True):
-            f.define({var: s * itemsize for var, s in zip(names, strides, strict=True)})
+        itemsizes = [x.dtype.itemsize for x in (*chain.tensors, chain) for _ in x.shape]
+        named = zip(sum(variant.any_strides, ()), x_strides + y_strides, itemsizes, strict=True)
+        f.define({var: stride * itemsize for var, stride, itemsize in named})
         layouts = [*(tensor[1:] for tensor in inputs), (y_shape, y_strides)]
         is_dense = ex.all_of(_is_row_major(*layout) for layout in layouts)
         with f.when(ex.all_of([is_dense, from_one(*chain.sizes)])):

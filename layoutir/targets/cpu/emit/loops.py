@@ -24,6 +24,7 @@ from layoutir.targets.cpu.schedule.blocks import folded, source_order, volume
 from layoutir.targets.cpu.schedule.routes import OUT_ADDRESS, Route, Stores
 from layoutir.tir.emit.builder import FunctionBuilder
 from layoutir.tir.emit.shuffle_networks import NetworkWriter
+from layoutir.tir.emit.splices import byte_by_formula
 
 # The first index and the number of cells, along each axis.
 Bounds = tuple[list[IntLike], list[IntLike]]
@@ -268,7 +269,12 @@ class RouteWriter:
         f.first_of([(is_filled, fill), (ex.TRUE, partial(self._move_data, index, target))])
 
     def _move_data(self, index: Sequence[IntLike], target: Expr) -> None:
-        self._run(self._tile.network, self._source(index), target)
+        if self._tile.by_formula:
+            read = partial(self._f.load, self._buffers.src, unit=1, lanes=1)
+            byte = byte_by_formula(self._f, self._box.fields, self._at(index), read)
+            self._store(0, byte, target)
+        else:
+            self._run(self._tile.network, self._source(index), target)
 
     def _run(self, network: Network, source: IntLike, target: Expr) -> None:
         writer = NetworkWriter(

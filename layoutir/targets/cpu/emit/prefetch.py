@@ -16,6 +16,7 @@ from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.expr.evaluate import evaluate
 from layoutir.arith.expr.intervals import interval_of
 from layoutir.plan.estimates import typical
+from layoutir.plan.splices import distances
 from layoutir.targets.cpu.machine import LINE
 from layoutir.targets.cpu.schedule.blocks import source_order, volume
 from layoutir.targets.cpu.schedule.routes import Route, Stores
@@ -86,9 +87,9 @@ def prefetches(route: Route) -> bool:
 
 
 def _parts(route: Route) -> list[tuple[Sequence[IntLike], IntLike, IntLike]]:
-    """A block's extents, and its least and greatest detour. A seam has two parts, far apart."""
+    """A block's extents, and its least and greatest detour. Seams and fields have several parts."""
     box, detour = route.box, sum(route.box.detours, ex.as_expr(0))
-    if box.axes and ex.variables(detour) == ((row := box.axes[-1]).var,):
+    if box.axes and not box.fields and ex.variables(detour) == ((row := box.axes[-1]).var,):
         steps = [evaluate(detour, {row.var: k}) for k in range(route.tile.sizes[-1])]
         groups = [list(group) for _, group in groupby(range(len(steps)), steps.__getitem__)]
         if len(groups) == 2:
@@ -97,7 +98,11 @@ def _parts(route: Route) -> list[tuple[Sequence[IntLike], IntLike, IntLike]]:
                 ((*route.block[:-1], len(x)), k, k) for x, k in zip(groups, starts, strict=True)
             ]
     low, high = interval_of(detour, {a.var: (0, typical(a.extent) - 1) for a in box.axes})
-    return [(route.block, int(low), int(high))]
+    near = [gap for gap in distances(box) if isinstance(gap, int) and abs(gap) < LINE]
+    far = (
+        (route.block, gap + int(low), gap + int(high)) for gap in distances(box) if gap not in near
+    )
+    return [(route.block, int(low) + min(near), int(high) + max(near)), *far]
 
 
 class Prefetcher:

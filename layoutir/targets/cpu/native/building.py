@@ -79,9 +79,7 @@ def exported_parts(
     variant: Variant, machine: Machine, threads: int | None, verify: bool, names: Sequence[str]
 ) -> list[bytes | str]:
     """Object code, and C for its threads and entries. That on tensors has each of these names."""
-    chain, machine = variant.chain, guard.checkable(machine)
-    if chain.dtype.kind == "complex":
-        raise LayoutError(f"TVM's tensors have no {chain.dtype}; export the chain on a float dtype")
+    machine = guard.checkable(machine)
     entry = entries.tensor_entry(variant, threads, names[0], guard.UNCHECKED_RUN)
     constants = llvm_helpers.llvm_constants(list(variant.tables.constants.values()))
     program = program_for(variant, machine, verify)

@@ -184,7 +184,7 @@ class _Router:
     start: int
 
     def routes(self, box: Box, large: Expr) -> Iterator[Route | None]:
-        found = straightened(box) if self.choices.straightens else None
+        found = straightened(box) if self.choices.straightens and not box.fields else None
         router, box = (replace(self, tiler=found.tile), found.box) if found else (self, box)
         for route in filter(None, router._routes(box, large)):
             is_cached = route.stores is Stores.CACHED and not self.paged
