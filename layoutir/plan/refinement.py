@@ -252,8 +252,20 @@ class Piece:
                 yield self._cut(axis, constant(-shift.const % period.const))
             elif sizes.mod(extent, period) == ZERO:
                 yield [self._split(axis, period)]
-            else:
+            elif not self._is_record():
                 yield self._cut(axis, period * sizes.div(extent, period))
+
+    def _is_record(self) -> bool:
+        """Whether several sources meet in a few bytes, as a scale and its codes do, and all of the
+        formulas are about those bytes. One tile then writes them, where a cut would leave gaps.
+        """
+        formulas = [test.to_expr() for reading in self.readings for test, _ in reading.fills]
+        formulas += [a.expr for x in self.readings for a in x.offset.atoms() if a.args and a.varies]
+        named = set(ex.variables(*formulas))
+        spans = [axis.extent * axis.dst for axis in self.axes if axis.var in named]
+        is_fixed = len(spans) == len(named) and not ex.lookups(*formulas, unknown=True)
+        is_short = all(isinstance(span, int) and span <= NARROW_BYTES for span in spans)
+        return len(self.readings) > 1 and is_fixed and is_short and not self.cuts_always
 
     def _at_zero(
         self, x: Poly, both_sides: bool = False, if_rare: bool = False

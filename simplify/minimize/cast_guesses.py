@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -52,13 +52,13 @@ def with_fewer_casts(chain: Chain, budget: Budget) -> Chain | None:
 
 
 def _runs(steps: Sequence[Step]) -> Iterator[tuple[int, int]]:
-    """From one op on bits to another, the shortest first; then the whole."""
+    """The whole, and then from one op on bits to another, the shortest first."""
+    yield 0, len(steps)
     casts = [k for k, step in enumerate(steps) if isinstance(step, ops.OnBits)]
     for count in range(_MOST_CASTS_IN_A_RUN):
         for first, last in zip(casts, casts[count:], strict=False):
             if not any(isinstance(step, Op) and step.operands for step in steps[first:last]):
                 yield first, last + 1
-    yield 0, len(steps)
 
 
 def _shorter(run: Chain, budget: Budget) -> Chain | None:
@@ -67,7 +67,8 @@ def _shorter(run: Chain, budget: Budget) -> Chain | None:
     casts = (DType(op.dtype) for op in run.ops if isinstance(op, ops.Bitcast))
     narrower = min(run.input_dtype, run.dtype, key=lambda dtype: dtype.bits)
     widths = dict.fromkeys([narrower, min([narrower, *casts], key=lambda dtype: dtype.bits)])
-    for make in (_assuming_as, *(partial(_on_cells_of, x) for x in widths if run.ops[1:])):
+    makers: list[Callable[[Chain], Chain | None]] = [_assuming_as]
+    for make in makers + [partial(_on_cells_of, dtype) for dtype in widths if run.ops[1:]]:
         # A guess that is not even a valid chain is simply a wrong one.
         with suppress(LayoutError):
             guess = make(run)

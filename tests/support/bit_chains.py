@@ -106,7 +106,7 @@ def _cast(rng, shape, old, new):
         names = ", ".join(generate.NAMES[: len(shape)])
         *outer, last = generate.NAMES[: len(shape)]
         packing = f"lambda {names}: [{', '.join([*outer, f'{last} // {ratio}, {last} % {ratio}'])}]"
-        value = rng.choice([0, 0, 1])
+        value = rng.choice([0, 0, int("float" not in old)])
         calls.insert(0, ("transform_layout", packing, value))
         back.append(("inv_transform_layout", packing, shape, rng.choice([value, None])))
     elif ratio > 1 and len(shape) == 1:

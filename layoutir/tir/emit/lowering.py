@@ -103,7 +103,9 @@ def _unsigned(dtype: DType) -> str:
 
 def _piece_at(grain: Grain, dtype: DType, tensor: Any, index: Sequence[Any]) -> Any:
     (cell, first, variant), word = grain.parted(index, dtype), _unsigned(dtype)
-    piece = tirx.RShift(tirx.reinterpret(word, tensor[cell]), tirx.Cast(word, first))
+    # TVM fails on an index that is cast to an unsigned type, if its bounds for it are negative.
+    operands = tirx.reinterpret(word, tensor[cell]), first
+    piece = tirx.RShift(*(tirx.Cast("int64", operand) for operand in operands))
     piece = tirx.Cast(narrow := _unsigned(grain.dtype), piece)
     if grain.masks[1:]:
         piece = tirx.BitwiseXor(piece, tirx.Cast(narrow, _choice(list(grain.masks), 0, variant)))
