@@ -9,11 +9,18 @@ import sys
 from collections.abc import Sequence
 
 from layoutir import __version__
-from layoutir.cli import build, prove, run, show, simplify
+from layoutir.cli import build, convert, prove, run, show, simplify
 from layoutir.cli.common import BAD_INPUT, complain
 from layoutir.errors import LayoutError
 
-_COMMANDS = {"prove": prove, "simplify": simplify, "run": run, "build": build, "show": show}
+_COMMANDS = {
+    "prove": prove,
+    "simplify": simplify,
+    "run": run,
+    "convert": convert,
+    "build": build,
+    "show": show,
+}
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 

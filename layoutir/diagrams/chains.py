@@ -19,6 +19,7 @@ from layoutir.diagrams.stages import ChainStages, index_text
 from layoutir.errors import LayoutError
 from layoutir.ir import ops
 from layoutir.ir.chain import Chain
+from layoutir.ir.grain import Grain
 from layoutir.ir.maps.index_map import IndexMap
 from layoutir.ir.values import Value
 from layoutir.layouts import Layout
@@ -64,6 +65,23 @@ def _at_example(
         chain = chain.with_sizes(values)
     notes += ["The index arrays are made up."] * bool(chain.indices)
     return with_example_indices(chain), notes
+
+
+def _in_pieces(chain: Chain, grain: Grain | None) -> Chain:
+    """With the cells within each word along a further axis."""
+    return Grain(grain.bits).split(chain) if grain else chain
+
+
+def _about_pieces(grain: Grain | None) -> list[str]:
+    if grain is None:
+        return []
+    flips = ["An XOR moves nothing, and the values of padding are not shown."] * bool(
+        grain.masks[1:]
+    )
+    return [
+        f"Each square is {grain.bits} bits. A wider cell lies along the last axis, low bits first.",
+        *flips,
+    ]
 
 
 def of_layout(
@@ -124,8 +142,13 @@ def _strip(
     spans: Sequence[StageRange],
     path: Sequence[Coordinates | Value],
     cells: int,
+    grain: Grain | None = None,
 ) -> list[Panel]:
-    stages, count = ChainStages(example, options.label, options.overlay), len(chain.ops) + 1
+    """`example` is on whole cells, and `path` on those of the `grain`."""
+    count, shows_values = len(chain.ops) + 1, not (grain and grain.masks[1:])
+    stages = ChainStages(
+        _in_pieces(example, grain), options.label, options.overlay, shows_values=shows_values
+    )
     shown = [k for k in range(count) if min(k, count - 1 - k) < _MOST_STAGES // 2]
     panels = []
     for k, before in zip(shown, [-1, *shown], strict=False):
@@ -134,33 +157,39 @@ def _strip(
         panel = stages.panel(
             k, title, cells // len(shown), marked if isinstance(marked, tuple) else None
         )
+        if grain:
+            tensor = example.with_steps(example.ops[:k])
+            panel = replace(panel, subtitle=f"{tensor.dtype} {tensor.shape}")
         skipped = f", after {k - before - 1} ops that are not shown" if k > before + 1 else ""
         bars = _bars(spans[:_MOST_CELLS], k - 1, bool(skipped))
         panels.append(replace(panel, subtitle=panel.subtitle + skipped, spans=bars))
     return panels
 
 
-def _of_joined(chain: Chain, options: DrawOptions) -> Picture:
+def _of_joined(chain: Chain, options: DrawOptions, grain: Grain | None) -> Picture:
     if options.overlay or options.label != "logical":
         raise LayoutError(
             "overlays and physical labels follow one tensor; draw a part of the chain"
         )
     example, notes = _at_example(chain, options.sizes)
     title = f"{chain.dtype} {', '.join(chain.inputs)} → {chain.output_shape}"
-    return Picture(title, notes, [[panel] for panel in panels_of(example, _MOST_CELLS)])
+    panels = panels_of(_in_pieces(example, grain), _MOST_CELLS)
+    return Picture(title, [*notes, *_about_pieces(grain)], [[panel] for panel in panels])
 
 
 def of_chain(chain: Chain, options: DrawOptions) -> Picture:
+    grain = Grain.of([chain]) if chain.works_on_bits else None
     if chain.operands:
-        return _of_joined(chain, options)
+        return _of_joined(chain, options, grain)
     if len(chain.steps) == 1 and isinstance(op := chain.steps[0], ops.Transform):
         return of_layout(chain, op.index_map, options)
     example, notes = _at_example(chain, options.sizes)
-    strip = _strip(chain, example, options, _cancelling(chain, TRUE, _NO_SOLVER), (), _MOST_CELLS)
+    spans = _cancelling(grain.split(chain) if grain else chain, TRUE, _NO_SOLVER)
+    strip = _strip(chain, example, options, spans, (), _MOST_CELLS, grain)
     with suppress(LayoutError):
         notes += [f"It assumes that {fact}." for fact in chain.assumptions]
-    notes += ChainStages(example, overlay=options.overlay).overlay_note()
-    return Picture(f"{chain.dtype} {chain.input_shape} → {chain.output_shape}", notes, [strip])
+    notes += ChainStages(_in_pieces(example, grain), overlay=options.overlay).overlay_note()
+    return Picture(chain.types_text("→"), [*notes, *_about_pieces(grain)], [strip])
 
 
 def _path_text(path: Sequence[Coordinates | Value]) -> str:
@@ -179,24 +208,30 @@ def of_verdict(verdict: Verdict, options: DrawOptions, most_cells: int = _MOST_C
     sizes = (
         {ex.size_var(name): n for name, n in failure.sizes.items()} if failure else options.sizes
     )
-    chains = [claim.left] if claim.is_identity else [claim.left, claim.right]
-    for chain in chains:
+    grain, sides = claim.grain, [claim.left] if claim.is_identity else [claim.left, claim.right]
+    chains = claim.written[: len(sides)] if grain and claim.written else sides
+    picture.notes += _about_pieces(grain)
+    for chain, proved in zip(chains, sides, strict=True):
         # An op may be invalid at the counterexample's sizes, and then there are no cells to draw.
         with suppress(LayoutError):
-            given = chain.with_sizes(sizes) if failure else chain
+            given, marked = (
+                chain.with_sizes(sizes) if failure else chain,
+                failure.index if failure else None,
+            )
             if failure and given.indices:
                 given = given.with_indices({g.name: failure.indices[g.name] for g in given.indices})
+            if failure and marked is not None and grain and chain.dtype.bits > grain.bits:
+                marked = (*marked, failure.bit // grain.bits)
             example, said = _at_example(given, sizes, TRUE if failure else claim.when)
             if example.operands or claim.has_several_inputs:
-                marked = failure.index if failure else None
-                panels = panels_of(example, most_cells // len(chains), marked)
+                panels = panels_of(_in_pieces(example, grain), most_cells // len(chains), marked)
                 picture.strips += [[panel] for panel in panels]
                 continue
-            path = _path(example, failure.index) if failure and failure.index is not None else []
-            spans = _cancelling(chain, claim.when, DEFAULT_BUDGET.glance())
+            path = [] if marked is None else _path(_in_pieces(example, grain), marked)
+            spans = _cancelling(proved, claim.when, DEFAULT_BUDGET.glance())
             if verdict and claim.is_identity and chain.ops:
                 spans = list(dict.fromkeys([*spans, (0, len(chain.ops) - 1)]))
-            strip = _strip(chain, example, options, spans, path, most_cells // len(chains))
+            strip = _strip(chain, example, options, spans, path, most_cells // len(chains), grain)
             picture.strips.append(strip)
             picture.notes += [x for x in said if x not in picture.notes] + [
                 _path_text(path) for _ in path[:1]

@@ -22,6 +22,7 @@ from layoutir.errors import LayoutError
 from layoutir.files import replacing
 from layoutir.hooks import Drawn
 from layoutir.ir.chain import Chain
+from layoutir.ir.grain import Grain
 from layoutir.ir.maps.index_map import IndexMap, by_name
 from layoutir.ir.signature import known_sizes
 from layoutir.ir.values import ZERO
@@ -122,7 +123,12 @@ def draw(
         raise LayoutError(f"`label` is {' or '.join(map(repr, LABELS))}, not {label!r}")
 
     def options(chain: Chain, values: Mapping[Expr, int]) -> chains.DrawOptions:
-        itemsize = chain.dtype.itemsize
+        cell = Grain.of([chain]).dtype if chain.works_on_bits else chain.dtype
+        if overlay is not None and cell.bits < 8:
+            raise LayoutError(
+                f"an overlay counts bytes, and {cell} cells are less; draw their words"
+            )
+        itemsize = cell.itemsize
         over = None if overlay is None else Overlay.named(overlay, itemsize, overlay_bytes)
         return chains.DrawOptions(label, over, values)
 

@@ -32,7 +32,7 @@ def _cells_of(
         return {
             x: DrawnCell(Kind.DATA, "?", number, str(number), f"box {number + 1}") for x in inside
         }
-    cells = {}
+    cells, others = {}, " and as its box says" * bool(box.fields)
     for x, (source, *guards) in zip(
         inside, values_at(ex.substitute_all(formulas, sizes), inside), strict=True
     ):
@@ -43,7 +43,7 @@ def _cells_of(
         else:
             label = f"{source // plan.itemsize:02}"
             cells[x] = DrawnCell(
-                Kind.DATA, label, number, str(number), f"{tip}: from byte {source}"
+                Kind.DATA, label, number, str(number), f"{tip}: from byte {source}{others}"
             )
     return cells
 

@@ -48,7 +48,10 @@ def _pieces(value: Constant, bits: int) -> list[int]:
 class Grain:
     bits: int
     masks: tuple[int, ...] = (0,)
-    """That of each variant. The mask of variant `a ^ b` is the XOR of theirs."""
+    """That of each variant. The mask of variant `a ^ b` is the XOR of theirs.
+
+    With only one, XORs are left out, as in a picture of where the pieces go.
+    """
     zeroes_undef: bool = False
     """Whether an undefined cell is one of zeros, as in a kernel. An XOR shows the difference."""
 
@@ -146,7 +149,9 @@ class Grain:
         if isinstance(step, ops.Bitcast):
             yield _Regrouping(shape, (*step.output_shape, *self.added_axes(step.dtype)))
         elif isinstance(step, ops.Xor):
-            variants = tuple(map(self.masks.index, _pieces(step.value, self.bits)))
+            variants = tuple(
+                map(self.masks.index, _pieces(step.value, self.bits) if self.masks[1:] else ())
+            )
             yield _OtherVariant(shape, variants)
         elif is_plain:
             op = step.with_constants(lambda value: Constant.from_bits(value.bits, self.dtype))

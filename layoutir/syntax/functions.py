@@ -24,9 +24,11 @@ from layoutir.ir.op_methods import OpMethods
 from layoutir.ir.signature import placeholders_of
 from layoutir.ir.values import ZERO
 from layoutir.syntax.arguments import ArgumentReader, located, plain_name
-from layoutir.syntax.program import CLAIM_KINDS, Claim, Program
+from layoutir.syntax.patterns import Pattern
+from layoutir.syntax.program import CLAIM_KINDS, Claim, Program, Rule
 
 MAX_CALLED_OPS = 500_000
+_RULE = '@converts("{layer}.q", "{layer}.k", to="{layer}.qk")'
 
 # What an expression gives: a tensor, or several.
 Tensors = Chain | tuple[Chain, ...]
@@ -92,16 +94,53 @@ class FileReader:
 
     def program(self, path: str) -> Program:
         chains = {name: self._chain(name, node) for name, node in self._functions.items()}
-        claims = [
-            self._claim(d, f.name) for f in self._functions.values() for d in f.decorator_list
-        ]
-        return Program(path, chains, tuple(claims), self._parameters)
+        claims, rules = list[Claim](), list[Rule]()
+        for name, function in self._functions.items():
+            for decorator in function.decorator_list:
+                if isinstance(decorator, ast.Call) and plain_name(decorator.func) == "converts":
+                    with located(decorator):
+                        rules.append(self._rule(decorator, name))
+                else:
+                    claims.append(self._claim(decorator, name))
+        return Program(path, chains, tuple(claims), self._parameters, tuple(rules))
+
+    def _rule(self, call: ast.Call, name: str) -> Rule:
+        def patterns(nodes: list[ast.expr]) -> tuple[Pattern, ...]:
+            values = list(map(self._arguments.value, nodes))
+            texts = [
+                x for value in values for x in (value if isinstance(value, tuple) else [value])
+            ]
+            if not all(isinstance(text, str) for text in texts):
+                raise LayoutError(f"the names are strings, as in {_RULE}")
+            return tuple(map(Pattern, texts))
+
+        if any(keyword.arg != "to" for keyword in call.keywords) or self._arrays[name]:
+            raise LayoutError(f"write {_RULE}, on a function that takes only tensors")
+        sources = patterns(call.args)
+        targets = (
+            patterns([keyword.value for keyword in call.keywords]) if call.keywords else sources
+        )
+        for names, tensors, verb in (
+            (sources, self._parameters[name], "takes"),
+            (targets, _as_tuple(self._chains[name]), "returns"),
+        ):
+            if not len(set(names)) == len(names) == len(tensors):
+                raise LayoutError(
+                    f"`{name}` {verb} {len(tensors)} tensors; name each, as in {_RULE}"
+                )
+        for pattern in (
+            x for x in (*sources, *targets) if {*x.wildcards} != {*sources[0].wildcards}
+        ):
+            raise LayoutError(f"{pattern!r} and {sources[0]!r} must have the same wildcards")
+        return Rule(name, sources, targets, call.lineno)
 
     def _claim(self, decorator: ast.expr, name: str) -> Claim:
         call = decorator if isinstance(decorator, ast.Call) else ast.Call(decorator, [], [])
         kind = plain_name(call.func) or ""
         if kind not in CLAIM_KINDS:
-            raise NodeError(f"a claim is one of: @{', @'.join(CLAIM_KINDS)}", decorator)
+            raise NodeError(
+                f"a claim is one of: @{', @'.join(CLAIM_KINDS)}; a rule is {_RULE}", decorator
+            )
         needs_other, options = CLAIM_KINDS[kind][0], {k.arg: k.value for k in call.keywords}
         if len(call.args) != needs_other or not options.keys() <= {"when", "allow_zero"}:
             usage = f'@{kind}({"other, " * needs_other}when="n % 8 == 0", allow_zero=True)'

@@ -8,6 +8,7 @@ from typing import Any
 from layoutir.arith.expr import Expr
 from layoutir.errors import LayoutError
 from layoutir.ir.chain import Chain
+from layoutir.syntax.patterns import Pattern
 
 # For each decorator: whether it names a second chain, and whether it claims that they agree.
 CLAIM_KINDS = {
@@ -35,6 +36,16 @@ class Claim:
 
 
 @dataclass(frozen=True)
+class Rule:
+    """The function `name` makes the `targets` of a checkpoint from its `sources`."""
+
+    name: str
+    sources: tuple[Pattern, ...]
+    targets: tuple[Pattern, ...]
+    line: int
+
+
+@dataclass(frozen=True)
 class Program:
     path: str
     chains: dict[str, Any]
@@ -42,6 +53,7 @@ class Program:
     claims: tuple[Claim, ...]
     parameters: dict[str, tuple[Chain, ...]] = field(default_factory=dict)
     """The tensors that a function takes, used or not."""
+    rules: tuple[Rule, ...] = ()
 
     def __getitem__(self, name: str) -> Any:
         return self.chain(name)

@@ -66,7 +66,9 @@ def _shorter(run: Chain, budget: Budget) -> Chain | None:
         return None
     casts = (DType(op.dtype) for op in run.ops if isinstance(op, ops.Bitcast))
     narrower = min(run.input_dtype, run.dtype, key=lambda dtype: dtype.bits)
-    widths = dict.fromkeys([narrower, min([narrower, *casts], key=lambda dtype: dtype.bits)])
+    least = min([narrower, *casts], key=lambda dtype: dtype.bits)
+    between = (DType(f"uint{bits}") for bits in (8, 4, 2) if least.bits < bits < narrower.bits)
+    widths = dict.fromkeys([narrower, *between, least])
     makers: list[Callable[[Chain], Chain | None]] = [_assuming_as]
     for make in makers + [partial(_on_cells_of, dtype) for dtype in widths if run.ops[1:]]:
         # A guess that is not even a valid chain is simply a wrong one.

@@ -133,6 +133,7 @@ class Equation:
         if known[0] == known[1] or (self.is_identity and known[0] is undef):
             return None
         first, second = (self._describe(*pair) for pair in zip(held, known, strict=True))
+        bit = self.grain.parted(index, shown[0].dtype)[1] if self.grain else 0
         index, bits, _ = self._place(index, shown[0].dtype)
         text = f"{bits}output cell {index} hold{'' if bits.startswith('bits') else 's'} {first}"
         text += (
@@ -143,7 +144,7 @@ class Equation:
         if chosen := [cell for array in arrays.values() for cell in array.described()]:
             text += f", if {', '.join(chosen)}"
         indices = {name: array.as_array() for name, array in arrays.items()}
-        return Counterexample(sizes, index, text, indices)
+        return Counterexample(sizes, index, text, indices, bit=bit)
 
     def _place(self, index: Sequence[int], dtype: DType) -> tuple[tuple[int, ...], str, int]:
         """The cell, which bits of it are meant if not all, and what they are XORed with."""

@@ -89,6 +89,8 @@ class Counterexample:
     """An array for each placeholder, by name; None in place of one with over 2**26 cells."""
     part: int = 0
     """Which result of a tuple it is about."""
+    bit: int = 0
+    """The first bit of that part of the cell which it is about, if a bitcast cuts cells up."""
 
     def __str__(self) -> str:
         sizes = ", ".join(f"{name} = {value}" for name, value in self.sizes.items())

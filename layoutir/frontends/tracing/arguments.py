@@ -12,8 +12,9 @@ from layoutir.arith.expr import Expr
 from layoutir.arith.expr.convert import to_condition
 from layoutir.errors import LayoutError
 from layoutir.frontends.tracing.calls import Library
+from layoutir.frontends.tracing.constants import emptied
 from layoutir.ir import joins
-from layoutir.ir.chain import UNNAMED, Chain, shapes_of_inputs, signature_of
+from layoutir.ir.chain import UNNAMED, Chain, inputs_of, shapes_of_inputs, signature_of
 from layoutir.ir.indices import Indices
 
 # Gives the context in which a function runs on stand-ins.
@@ -79,10 +80,9 @@ class Arguments:
         (first, *others), shapes = results, shapes_of_inputs(self.tensors)
         if list(shapes_of_inputs(results)) == list(shapes):
             return tuple(results)
-        body, parts = first if first.ndim else first[None], []
-        for name, shape in shapes.items():
-            nothing = [0] * (len(shape) + 1)
-            empty = Chain(shape, first.dtype, name)[None].crop(nothing, nothing)
-            parts.append(empty.reshape([0, *body.shape[1:]]))
+        body = first if first.ndim else first[None]
+        parts = (
+            emptied(x, first.dtype).reshape([0, *body.shape[1:]]) for x in inputs_of(self.tensors)
+        )
         whole = joins.concat([*parts, body])
         return whole if first.ndim else whole[0], *others

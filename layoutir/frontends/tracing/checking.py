@@ -16,7 +16,9 @@ from layoutir.frontends.tracing.arguments import Arguments
 from layoutir.frontends.tracing.branches import Point, point_where, primes_for, text_of
 from layoutir.frontends.tracing.calls import leaves
 from layoutir.frontends.tracing.runs import Run, located
-from layoutir.ir.chain import Chain, shapes_of_inputs, signature_of
+from layoutir.ir.chain import Chain, inputs_of, signature_of
+from layoutir.ir.dtypes import DType
+from layoutir.ir.grain import Grain
 from layoutir.ir.values import undef
 
 MOST_CELLS, _FEW_CELLS = 1 << 28, 1 << 18
@@ -34,12 +36,26 @@ def cells_at(chains: Sequence[Chain], point: Point) -> int:
     return max(math.prod(_constant(shape, point)) for shape in shapes)
 
 
+def _random_bits(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
+    data = rng.integers(1 << min(dtype.bits, 8), size=(*shape, dtype.itemsize), dtype=np.uint8)
+    if dtype.kind in ("float", "complex"):
+        # A library may change a NaN as it moves it.
+        data[..., 1::2] &= 0xBF
+    return data.view(dtype.numpy)[..., 0]
+
+
 def labelled(given: Arguments, chains: Sequence[Chain], point: Point) -> dict[str, np.ndarray]:
     """An array for each input and placeholder, by name. No number is 0, which padding often is."""
-    dtype, arrays, first = chains[0].dtype.numpy, {}, 0
-    rng, count = np.random.default_rng(0), _LABELS.get(dtype.itemsize, _MOST_LABELS)
-    for name, extents in shapes_of_inputs(given.tensors).items():
-        cells = math.prod(shape := _constant(extents, point))
+    rng, arrays, first = np.random.default_rng(0), {}, 0
+    for tensor in inputs_of(given.tensors):
+        name, dtype = tensor.name, tensor.dtype.numpy
+        cells, count = (
+            math.prod(shape := _constant(tensor.shape, point)),
+            _LABELS.get(dtype.itemsize, _MOST_LABELS),
+        )
+        if tensor.dtype.bits < 8 or (dtype.kind != "b" and any(x.works_on_bits for x in chains)):
+            arrays[name] = _random_bits(rng, shape, tensor.dtype)
+            continue
         numbers = np.arange(first, first + cells, dtype=np.uint32)
         if first + cells > count or dtype.kind == "b":
             numbers = rng.integers(2 if dtype.kind == "b" else count, size=cells, dtype=np.uint32)
@@ -101,7 +117,8 @@ def _fault(chain: Chain, found: np.ndarray, wanted: np.ndarray) -> str | None:
     if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
         return f"{wanted.dtype} of shape {wanted.shape}, not {found.dtype} of shape {found.shape}"
     differs = differences(found, wanted)
-    if differs.any() and any(case.result is undef for case in chain.access.cases):
+    pieces = Grain.of([chain]).split(chain) if chain.works_on_bits else chain
+    if differs.any() and any(case.result is undef for case in pieces.access.cases):
         differs &= differences(found, np.zeros_like(found))
     cells = map(tuple, np.argwhere(differs)[:1].tolist())
     return next((f"{wanted[cell]} in cell {cell}, not {found[cell]}" for cell in cells), None)

@@ -25,9 +25,11 @@ from layoutir.ir.chain import Chain
 from layoutir.ir.dtypes import DType
 from layoutir.ir.indices import Indices
 from layoutir.ir.normal_access import normalise
-from layoutir.ir.values import Constant, Value, to_value
+from layoutir.ir.values import Constant, Value, to_value, undef
 
 _ONLY_MOVES = "a chain only moves cells"
+# It starts the name of an input that only gives a fresh buffer its dtype, and is never read.
+_BLANK = "blank_"
 _BOOLEAN = {"&": ex.all_of, "|": ex.any_of}
 
 
@@ -53,11 +55,24 @@ def filled(shape: Any, value: Any, dtype: str) -> Chain:
         if dtype == "int64":
             return from_formula(shape, value)
         value = current().settled(value)
-    nothing = [0] * (len(anchor.input_shape) + 1)
-    start = Chain(anchor.input_shape, dtype, anchor.name)
-    if dtype != anchor.dtype:
-        start = Chain(anchor.input_shape, dtype, from_formula((), 0).name)
-    cell = start[None].crop(nothing, nothing).reshape([0]).pad([(0, 1)], to_value(value, dtype))
+    start = anchor.start
+    if dtype != start.dtype:
+        start = Chain(start.shape, dtype, name := f"{_BLANK}{dtype}_")
+        current().formulas[name] = ex.as_expr(0)
+    return _everywhere(start, to_value(value, dtype), shape)
+
+
+def emptied(tensor: Chain, dtype: str) -> Chain:
+    """A vector of `dtype` that has the tensor for its input, and none of its cells."""
+    nothing = [0] * (tensor.ndim + 1)
+    empty, count = tensor[None].crop(nothing, nothing), DType(dtype).bits // tensor.dtype.bits
+    return (
+        empty if dtype == tensor.dtype else empty.reshape([0, count or 1]).bitcast(dtype)
+    ).reshape([0])
+
+
+def _everywhere(tensor: Chain, value: Value, shape: Shape, dtype: str | None = None) -> Chain:
+    cell = emptied(tensor, dtype or tensor.dtype).pad([(0, 1)], value)
     return cell.reshape([1] * len(shape)).broadcast_to(shape)
 
 
@@ -66,7 +81,7 @@ def only_value(chain: Chain) -> Value | None:
     for op in reversed(chain.ops):
         if isinstance(op, ops.Pad) and op.input_shape == (0,):
             return op.pad_value
-        if op.access.cases[1:]:
+        if isinstance(op, ops.OnBits) or op.operands or op.access.cases[1:]:
             break
     return None
 
@@ -91,6 +106,8 @@ def from_constant(value: Any, dtype: str) -> Chain:
 
 def _cases(chain: Chain) -> list[tuple[Expr, Expr | Value]] | None:
     """What the cells hold, under guards that exclude each other. None if any is an argument's."""
+    if chain.works_on_bits:
+        return None
     access = normalise(chain.input_shape, [op.access for op in chain.ops]).to_access()
     found = list[tuple[Expr, Expr | Value]]()
     for case in access.regions():
@@ -102,6 +119,17 @@ def _cases(chain: Chain) -> list[tuple[Expr, Expr | Value]] | None:
             held = ex.substitute(source, at(held.index))
         found.append((case.guard, held))
     return found
+
+
+def may_hold_cells(dtype: str) -> bool:
+    """Whether a new buffer may. Integers are packed into others, but int64 is for indices."""
+    own = current().anchor.dtype
+    return dtype == own or ("int" in own and "int" in dtype and dtype != "int64")
+
+
+def holds_cells(chain: Chain) -> bool:
+    """Whether any of its cells may be an argument's."""
+    return _cases(chain) is None
 
 
 def as_array(chain: Chain) -> np.ndarray | None:
@@ -220,9 +248,19 @@ def converted(chain: Chain, dtype: Any) -> Chain:
 
 
 def of_arguments(result: Chain) -> Chain:
-    if result.dtype != (dtype := current().anchor.dtype):
-        raise UntraceableError(f"a result has dtype {result.dtype}, but the arguments have {dtype}")
+    anchor = current().anchor.start
+    if result.works_on_bits:
+        blanks = (
+            x for x in result.tensors if x.name.startswith(_BLANK) and x.name in current().formulas
+        )
+        result = result.with_inputs(
+            {x.name: _everywhere(anchor, undef, x.shape, x.dtype) for x in blanks}
+        )
     if current().formulas.keys() & result.inputs:
+        if result.dtype != anchor.dtype and not result.works_on_bits:
+            raise UntraceableError(
+                f"a result has dtype {result.dtype}, but the arguments have {anchor.dtype}"
+            )
         raise UntraceableError(f"a result holds computed numbers, but {_ONLY_MOVES}")
     return result
 

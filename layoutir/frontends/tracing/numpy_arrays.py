@@ -12,7 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from layoutir.arith.expr import TRUE, Expr
 from layoutir.arith.sizes import dense_strides
-from layoutir.frontends.tracing import constants, indexing, numbers
+from layoutir.frontends.tracing import bitwise, constants, indexing, numbers
 from layoutir.frontends.tracing.branches import Branch, UntraceableError, current
 from layoutir.frontends.tracing.calls import Library, leaves, mapped, unknown
 from layoutir.frontends.tracing.numpy_functions import FUNCTIONS, UFUNCS
@@ -116,6 +116,12 @@ class Array(NDArrayOperatorsMixin):
             attempt = partial(traced, "astype", [self, dtype], {})
             return NUMPY.on_constants(attempt, np.astype, [self, dtype], {})
 
+    def view(self, dtype: Any = None) -> Any:
+        if dtype is None or np.dtype(dtype) == self.dtype:
+            return self[...]
+        with current().step():
+            return Array(self.tensor.as_other_dtype(dtype))
+
     def fill(self, value: Any) -> None:
         self[...] = value
 
@@ -148,7 +154,7 @@ class Array(NDArrayOperatorsMixin):
             name, (out,) = ufunc.__name__, options.get("out", [None])[:1]
             if method != "__call__" or name not in UFUNCS or options.keys() - {"out"}:
                 raise constants.arithmetic(name)
-            move = partial(constants.computed, UFUNCS[name], name)
+            move = partial(bitwise.computed, UFUNCS[name], name)
             y = NUMPY.called(Result.COPY, move, [inputs], {})
             if out is not None:
                 out[...] = y

@@ -11,7 +11,7 @@ import numpy as np
 from layoutir.arith import expr as ex
 from layoutir.arith.sizes import product, to_list, to_sizes
 from layoutir.errors import LayoutError
-from layoutir.frontends.tracing import constants, indexing, moves
+from layoutir.frontends.tracing import bitwise, constants, indexing, moves
 from layoutir.frontends.tracing.branches import UntraceableError, current, need
 from layoutir.frontends.tracing.numbers import SIZE_UFUNCS
 from layoutir.frontends.tracing.tensors import Result
@@ -217,7 +217,7 @@ def _array(a: Any, dtype: Any = None, order: Any = None) -> Chain:
         a = moves.joined(
             [_array(x) if isinstance(x, list | tuple) else x for x in a], 0, joins.stack
         )
-    return constants.converted(a, dtype)
+    return bitwise.converted(a, dtype)
 
 
 _VIEWS: dict[str, Callable[..., Any]] = {
@@ -274,7 +274,7 @@ _COPIES: dict[str, Callable[..., Any]] = {
 _CLONES: dict[str, Callable[..., Any]] = {
     "copy": lambda a, order="K": _array(a, None, order),
     "array": _array,
-    "astype": lambda x, dtype: constants.converted(x, dtype),
+    "astype": bitwise.converted,
     "zeros_like": _like(0),
     "ones_like": _like(1),
     "empty_like": _like(undef),

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.lib import stride_tricks
 
-from layoutir.frontends.tracing import moves, numbers
-from layoutir.frontends.tracing.branches import UntraceableError, current, running
+from layoutir.frontends.tracing import constants, moves, numbers
+from layoutir.frontends.tracing.branches import UntraceableError, running
 from layoutir.frontends.tracing.calls import leaves, mapped
 from layoutir.frontends.tracing.names import globals_of, replacing
 from layoutir.frontends.tracing.numpy_arrays import NUMPY, Array, call, traced
@@ -55,7 +55,7 @@ def _is_for_cells(name: str, args: Sequence[Any], options: Mapping[str, Any]) ->
     dtype = options.get("dtype", args[place] if args[place:] else None)
     if dtype is None and name == "full":
         dtype = np.asarray(options.get("fill_value", args[-1] if args else 0)).dtype
-    return bool(np.dtype(dtype) == current().anchor.dtype.numpy)
+    return constants.may_hold_cells(str(np.dtype(dtype)))
 
 
 def _as_strided(x: Array, shape: Any, strides: Any, writeable: bool = True) -> Any:

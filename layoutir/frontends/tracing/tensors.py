@@ -9,7 +9,7 @@ from typing import Any
 
 from layoutir.arith import expr as ex
 from layoutir.arith.sizes import product, same_shape
-from layoutir.frontends.tracing import constants, moves
+from layoutir.frontends.tracing import bitwise, constants, moves
 from layoutir.frontends.tracing.branches import UntraceableError, current, need
 from layoutir.ir import ops
 from layoutir.ir.access import Read, at, axes, cells_of
@@ -98,13 +98,17 @@ class Tensor:
         kin += [self.memory, Memory(chain, is_row_major, kin=kin)]
         return Tensor(kin[-1])
 
+    def as_other_dtype(self, dtype: Any) -> Tensor:
+        """A view of the same bytes. After a write into either tensor, the other is not followed."""
+        return self.perhaps_copied(bitwise.viewed(self.chain, dtype), self.is_row_major())
+
     def write(self, value: Any, last: Sequence[Op] = ()) -> None:
         """Into all its cells, or into those that the `last` ops select."""
         memory, view, shape = self.memory, (*self.view, *last), self.chain.extended(last).shape
         if memory.is_argument:
             raise UntraceableError("this writes into an argument; write into a copy of it")
         old: Any = memory.contents
-        new = constants.converted(constants.from_constant(value, old.dtype), old.dtype)
+        new = bitwise.converted(constants.from_constant(value, old.dtype), old.dtype)
         while new.ndim > len(shape):
             need(ex.eq(new.shape[0], 1), f"{new.shape} does not broadcast to {shape}")
             new = new[0]

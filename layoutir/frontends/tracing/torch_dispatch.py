@@ -12,11 +12,11 @@ import torch
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from layoutir.frontends.tracing import constants, indexing
+from layoutir.frontends.tracing import bitwise, constants, indexing
 from layoutir.frontends.tracing.branches import UntraceableError, current
 from layoutir.frontends.tracing.calls import leaves, mapped, unknown
 from layoutir.frontends.tracing.tensors import Result, fresh
-from layoutir.frontends.tracing.torch_ops import OPERATORS, OPS, key_of
+from layoutir.frontends.tracing.torch_ops import IN_PLACE, OPERATORS, OPS, key_of
 from layoutir.frontends.tracing.torch_tensors import (
     ORDERS,
     SYMBOLIC,
@@ -53,7 +53,11 @@ def _made(name: str, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
             else torch.full((), value, device="meta").dtype
         )
     dtype = dtype_of(options.get("dtype") or (usual if like is None else like.dtype))
-    if dtype != current().anchor.dtype and not any(map(_is_symbolic, shape)) and value is not undef:
+    if (
+        not constants.may_hold_cells(dtype)
+        and not any(map(_is_symbolic, shape))
+        and value is not undef
+    ):
         return TORCH.real(np.full(shape, TORCH.plain(value)).astype(dtype.numpy))
     keeps_order = name.endswith("_like") and options.get("memory_format") != torch.contiguous_format
     is_plain = not keeps_order or (
@@ -73,7 +77,7 @@ def _copied(args: Sequence[Any], options: Mapping[str, Any]) -> Any:
         raise UntraceableError("this moves a tensor to another device; trace it on the CPU")
     dtype = dtype_of(options.get("dtype") or x.dtype)
     kinds = {None: Result.CLONE, torch.preserve_format: Result.CLONE, ORDERS[1]: Result.FRESH}
-    return TORCH.called(kinds.get(order, Result.COPY), constants.converted, [x, dtype], {})
+    return TORCH.called(kinds.get(order, Result.COPY), bitwise.converted, [x, dtype], {})
 
 
 def _arange(args: Sequence[Any], options: Mapping[str, Any]) -> Any:
@@ -119,7 +123,9 @@ class _Mode(TorchDispatchMode):
         ):
             # At constant sizes PyTorch's own indices serve any factor.
             entry = entry if entry and args[2] and all(k % 1 == 0 for k in args[2]) else None
-        if func.namespace != "aten" or "out" in options or func.__name__ == "view.dtype":
+        if func.__name__ == "view.dtype" and isinstance(args[0], StandIn):
+            return TORCH.stand_in(args[0].tensor.as_other_dtype(dtype_of(args[1])))
+        if func.namespace != "aten" or "out" in options:
             return self._decomposed(func, name, args, options)
         if is_maker:
             return _made(name, args, options)
@@ -140,8 +146,11 @@ class _Mode(TorchDispatchMode):
         if name.startswith("logical_") and all(x.dtype == torch.bool for x in args):
             name = name.replace("logical", "bitwise")
         if name in OPERATORS and not options and not args[2:]:
-            move = partial(constants.computed, OPERATORS[name], name)
+            move = partial(bitwise.computed, OPERATORS[name], name)
             return TORCH.called(Result.COPY, move, [args], {})
+        if name in IN_PLACE and not options and not args[2:]:
+            move = partial(bitwise.computed, IN_PLACE[name], name)
+            return write(args[0], TORCH.called(Result.COPY, move, [args], {}))
         if not any(isinstance(x, StandIn) for x in leaves((args, options))):
             if name != "expand":
                 raise unknown(name)
@@ -202,6 +211,5 @@ def _makes_cells(name: str, args: Sequence[Any], options: Mapping[str, Any]) -> 
     """Whether a new tensor may have the arguments' dtype, so that cells may be written into it."""
     like = args[0].dtype if isinstance(args[0], torch.Tensor) else torch.get_default_dtype()
     is_here = torch.device(options.get("device") or "cpu").type == "cpu"
-    return is_here and (
-        name == "full" or str(options.get("dtype") or like) == f"torch.{current().anchor.dtype}"
-    )
+    dtype = str(options.get("dtype") or like).removeprefix("torch.")
+    return is_here and (name == "full" or constants.may_hold_cells(dtype))

@@ -283,6 +283,8 @@ OPERATORS = {
     "bitwise_or": "|",
     "bitwise_xor": "^",
     "bitwise_not": "not",
+    **dict.fromkeys(["bitwise_left_shift", "__lshift__"], "<<"),
+    **dict.fromkeys(["bitwise_right_shift", "__rshift__"], ">>"),
     "lt": "<",
     "le": "<=",
     "gt": ">",
@@ -293,3 +295,5 @@ OPERATORS = {
     "maximum": "max",
     "abs": "abs",
 }
+IN_PLACE = {f"{name}_": op for name, op in OPERATORS.items() if name.startswith(("bitwise", "add"))}
+IN_PLACE |= {"__ilshift__": "<<", "__irshift__": ">>"}

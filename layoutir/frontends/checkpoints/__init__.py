@@ -1,0 +1,1 @@
+"""Converting safetensors checkpoints by the rules of a `.lir` file."""
