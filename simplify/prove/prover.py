@@ -80,7 +80,7 @@ def prove_parts(
         counts = f"{len(left)} results and {len(right)} {'inputs' if is_identity else 'others'}"
         raise LayoutError(f"there are {counts}, so they cannot be compared part by part")
     pairs, chains = list(zip(left, right, strict=True)), (*left, *right)
-    if failure := _other_dtypes(pairs, is_identity):
+    if (failure := _other_dtypes(pairs, is_identity)) is not None:
         return failure
     grain = None
     if any(x.works_on_bits or x.dtype != left[0].dtype for x in chains):

@@ -13,7 +13,7 @@ import layoutir as lir
 from tests.support import generate, oracle
 
 BITS = {"uint1": 1, "uint2": 2, "int4": 4, "uint4": 4, "uint8": 8, "int16": 16, "uint32": 32}
-BITS |= {"float4_e2m1fn": 4, "float16": 16, "float32": 32, "int64": 64}
+BITS |= {"float4_e2m1fn": 4, "float16": 16, "float32": 32, "int32": 32, "int64": 64}
 INTEGERS = [name for name in BITS if "int" in name]
 
 
@@ -28,6 +28,7 @@ def _bits_of(number, dtype):
 class BitTokens:
     def __init__(self, shape, dtype):
         self.dtype, self.promised, self.broken = dtype, {}, False
+        self.input_dtype = dtype
         count = math.prod(shape) * BITS[dtype]
         self.input = self.x = 2 + 2 * np.arange(count).reshape(*shape, BITS[dtype])
 
@@ -159,6 +160,7 @@ def random_claim(rng):
         if rng.random() < 0.5:
             fault = rng.choice([("xor", 1), ("flip", -1), ("roll", 1, 0), ("roll", 1, -1)])
             back.insert(rng.randint(0, len(back)), fault)
+        back = back[:-1] if rng.random() < 0.1 else back
         try:
             BitTokens(shape, dtype).run(calls + back)
         except (oracle.Invalid, ValueError):
@@ -168,7 +170,7 @@ def random_claim(rng):
 
 def differing_cells(tokens):
     """Where the result is not the input, given what is promised. None if the types differ."""
-    if tokens.x.shape != tokens.input.shape:
+    if (tokens.x.shape, tokens.dtype) != (tokens.input.shape, tokens.input_dtype):
         return None
 
     def known(x):

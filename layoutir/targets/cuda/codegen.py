@@ -77,7 +77,9 @@ def _kernel(
             is_last = part is route.parts[-1]
             with f.when(TRUE if is_last else ex.compare("<", f.block, first + part.blocks)):
                 extents = [ex.minimum(ex.maximum(n, 1), MOST_BLOCKS) for n in part.grid]
-                digits = digits_of(ex.maximum(f.block - first, 0) if first else f.block, extents)
+                digits = digits_of(
+                    ex.maximum(f.block - first, 0) if first != 0 else f.block, extents
+                )
                 for index, digit, n in zip(
                     block_digits(len(digits)), digits, part.grid, strict=True
                 ):
