@@ -7,7 +7,7 @@ READY := $(VENV)/.ready
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock --editable
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo -n)
 
-.PHONY: setup emulators demo notebooks test lint bench bench-cuda bench-hexagon bench-indexing bench-joins bench-models bench-primitives bench-proofs bench-relax bench-traced
+.PHONY: setup emulators demo notebooks test lint bench bench-cuda bench-hexagon bench-indexing bench-joins bench-models bench-packed bench-primitives bench-proofs bench-relax bench-traced
 
 setup: $(READY)
 
@@ -66,6 +66,10 @@ bench-joins: $(READY)
 bench-models: $(READY)
 	$(BIN)/python -m pip install --quiet openvino
 	$(BIN)/python -m benchmarks.whole_models
+
+bench-packed: $(READY)
+	$(BIN)/python -m benchmarks.packed
+	$(BIN)/python -m benchmarks.checkpoints
 
 bench-relax: $(READY)
 	$(BIN)/python -m benchmarks.relax_pass

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, overload
 from layoutir.aliases import Condition, PrimFunc
 from layoutir.arith.expr.convert import comes_from
 from layoutir.arith.solvers.search import Budget
-from layoutir.eager import relayout
+from layoutir.eager.relayouts import relayout
 from layoutir.errors import LayoutError
 from layoutir.ir.chain import Chain, check_chain, inputs_of
 from layoutir.runtime.kernel import Kernel

@@ -7,7 +7,8 @@ from layoutir import layouts
 from layoutir.api import compile, lift, lower, minimize, prove_equivalent, prove_identity, relayout
 from layoutir.arith.expr.tracing import ceildiv
 from layoutir.diagrams import draw, explore
-from layoutir.eager import cast, elementwise, getitem, xla_gather
+from layoutir.eager.gathers import getitem, xla_gather
+from layoutir.eager.pointwise import cast, elementwise
 from layoutir.errors import (
     IndexingError,
     IndexRangeError,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from layoutir import api
+from layoutir import hooks
 from layoutir.cli.common import (
     SUCCESS,
     add_kernel_arguments,
@@ -48,7 +48,8 @@ def execute(arguments: argparse.Namespace) -> int:
     chain = chain_to_run(program, name, "build")
     chain = chain.with_sizes(known_sizes(chain.sizes, sizes_from(arguments.size)))
     options = arguments.target, arguments.threads, arguments.verify
-    kernel = api.compile(
+    kernel = hooks.call(
+        "compile",
         chain,
         *options,
         arch=arguments.arch,

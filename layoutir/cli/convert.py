@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import argparse
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 from layoutir.cli.common import SUCCESS, add_progress_argument, count, shows_progress, sizes_from
@@ -13,6 +16,9 @@ from layoutir.frontends.checkpoints.streaming import stream
 from layoutir.frontends.checkpoints.writing import lay_out
 from layoutir.syntax.reader import load
 from layoutir.targets.cpu.kernel import CpuKernel, checked_threads
+from layoutir.targets.cpu.machine import usable_cores
+
+_MOST_COMPILERS = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,14 +59,15 @@ def execute(arguments: argparse.Namespace) -> int:
         print(f"layoutir: warning: --inverse will not undo this: {reason}", file=sys.stderr)
     chains = [move.chain for job in jobs for move in job.recipe.moves]
     chains += [chain for job in jobs for _, chain in job.recipe.checks]
-    hidden = not shows_progress(arguments)
-    kernels = {
-        chain: CpuKernel(chain, threads, verify=arguments.verify)
-        for chain in tqdm(dict.fromkeys(chains), "compiling", disable=hidden, leave=False)
-    }
     total = sum(tensor.size for tensor in output.tensors.values())
-    with tqdm(total=total, unit="B", unit_scale=True, disable=hidden) as bar:
-        stream(source, jobs, output, kernels, bar.update)
+    with ExitStack() as stack:
+        # Tensors move as soon as their own kernel is ready.
+        compilers = ThreadPoolExecutor(min(threads or _MOST_COMPILERS, len(usable_cores())))
+        stack.callback(compilers.shutdown, cancel_futures=True)
+        make = partial(CpuKernel, threads=threads, verify=arguments.verify)
+        kernels = {chain: compilers.submit(make, chain) for chain in dict.fromkeys(chains)}
+        bar = tqdm(total=total, unit="B", unit_scale=True, disable=not shows_progress(arguments))
+        stream(source, jobs, output, lambda x: kernels[x].result(), stack.enter_context(bar).update)
     taken, made = sum(len(job.sources) for job in jobs), sum(len(job.targets) for job in jobs)
     changed = (
         f"{count(taken, 'tensor')} became {made}" + " by a proved way back" * arguments.inverse

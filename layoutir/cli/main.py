@@ -43,6 +43,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     arguments = _parser().parse_args(argv)
+    if argv is None and arguments.execute is convert.execute:
+        # TVM imports PyTorch wherever it is installed, which takes longer than compiling does.
+        sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     try:
         status: int = arguments.execute(arguments)
         sys.stdout.flush()

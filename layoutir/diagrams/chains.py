@@ -120,9 +120,7 @@ def _bars(spans: Sequence[StageRange], number: int, is_first_shown: bool) -> tup
     for (first, last), depth in depths.items():
         if first <= number <= last and depth < len(bars):
             word = "and" if last == first + 1 else "to"
-            text = (
-                f"ops {first + 1} {word} {last + 1} cancel" if first < last else "changes nothing"
-            )
+            text = f"ops {first + 1} {word} {last + 1} cancel" if first < last else "moves nothing"
             bars[depth] = text if number == first or is_first_shown else ""
     return tuple(bars)
 

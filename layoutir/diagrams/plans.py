@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr
@@ -27,24 +28,26 @@ def _cells_of(
     holds = values_at([ex.substitute(box.holds(index), sizes)], indices)
     inside = list(itertools.compress(indices, map(all, holds)))
     table = dict(zip((axis.var for axis in box.axes), box.position(index), strict=True))
-    formulas = ex.substitute_all([box.source, *(guard for guard, _ in box.fills)], table)
-    if ex.lookups(*formulas, unknown=True):
-        return {
-            x: DrawnCell(Kind.DATA, "?", number, str(number), f"box {number + 1}") for x in inside
-        }
-    cells, others = {}, " and as its box says" * bool(box.fields)
-    for x, (source, *guards) in zip(
-        inside, values_at(ex.substitute_all(formulas, sizes), inside), strict=True
-    ):
-        tip = f"output {index_text(x)}, box {number + 1}"
-        if data := next(itertools.compress((data for _, data in box.fills), guards), None):
-            bits = f"{int.from_bytes(data, 'little'):#x}".replace("0x0", "0")
-            cells[x] = DrawnCell(Kind.PADDING, bits, number, str(number), f"{tip}: padding, {bits}")
-        else:
-            label = f"{source // plan.itemsize:02}"
-            cells[x] = DrawnCell(
-                Kind.DATA, label, number, str(number), f"{tip}: from byte {source}{others}"
-            )
+    cells = {
+        x: DrawnCell(Kind.PADDING, "", number, str(number), f"box {number + 1}") for x in inside
+    }
+    # A byte of several fields shows the first that is read.
+    for part in reversed([field.box for field in box.fields] or [box]):
+        formulas = ex.substitute_all([part.source, *(guard for guard, _ in part.fills)], table)
+        if ex.lookups(*formulas, unknown=True):
+            return {x: replace(cell, kind=Kind.DATA, label="?") for x, cell in cells.items()}
+        rows = values_at(ex.substitute_all(formulas, sizes), inside)
+        for x, (source, *guards) in zip(inside, rows, strict=True):
+            tip = f"output {index_text(x)}, box {number + 1}"
+            data = next(itertools.compress((data for _, data in part.fills), guards), None)
+            if data is None:
+                label = f"{source // plan.itemsize:02}"
+                cells[x] = replace(
+                    cells[x], kind=Kind.DATA, label=label, tip=f"{tip}: from byte {source}"
+                )
+            elif not box.fields:
+                bits = f"{int.from_bytes(data, 'little'):#x}".replace("0x0", "0")
+                cells[x] = replace(cells[x], label=bits, tip=f"{tip}: padding, {bits}")
     return cells
 
 

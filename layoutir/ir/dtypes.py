@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from layoutir.caching import cached_property
 from layoutir.errors import LayoutError
 
 _ALIASES = {
@@ -25,8 +26,8 @@ _STANDARD = frozenset(
     ["bool", "float16", "float32", "float64", "complex64", "complex128"]
     + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 )
-_UNDER_A_BYTE = {"int1": 1, "uint1": 1, "int2": 2, "uint2": 2, "int4": 4, "uint4": 4}
-_UNDER_A_BYTE["float4_e2m1fn"] = 4
+_BITS = {f"{sign}int{bits}": bits for sign in ("", "u") for bits in (1, 2, 4)}
+_BITS |= {"float4_e2m1fn": 4, "bfloat16": 16}
 
 
 class DType(str):
@@ -44,17 +45,22 @@ class DType(str):
     """The bytes that a cell takes in an array. One of under 8 bits has the low bits of a byte."""
     kind: str
     """One of bool, int, uint, float and complex."""
-    numpy: np.dtype[Any]
 
     def __new__(cls, dtype: Any) -> DType:
         if known := _known.get(dtype) if isinstance(dtype, str | np.dtype) else None:
             return known
-        found = _numpy_dtype(dtype)
-        self = super().__new__(cls, found.name)
-        self.numpy, self.itemsize = found, found.itemsize
-        self.bits = _UNDER_A_BYTE.get(found.name, 8 * found.itemsize)
+        # Importing ml_dtypes takes a second, and a proof needs only the width.
+        found = None if isinstance(dtype, str) and dtype in _BITS else _numpy_dtype(dtype)
+        self = super().__new__(cls, dtype if found is None else found.name)
+        self.bits = _BITS[self] if found is None else _BITS.get(self, 8 * found.itemsize)
+        self.itemsize = -(-self.bits // 8)
         self.kind = next(kind for kind in _KINDS if self.startswith((kind, f"b{kind}")))
-        return _known.setdefault(found, _known.setdefault(found.name, self))
+        known = _known.setdefault(str(self), self)
+        return known if found is None else _known.setdefault(found, known)
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        return _numpy_dtype(str(self))
 
     @property
     def in_tvm(self) -> str:
@@ -79,7 +85,7 @@ def tvm_dtype(name: str) -> DType:
 
 
 def _is_from_ml_dtypes(name: str) -> bool:
-    return name in _UNDER_A_BYTE or name.startswith(("bfloat16", "float8_"))
+    return name in _BITS or name.startswith("float8_")
 
 
 def _numpy_dtype(dtype: Any) -> np.dtype[Any]:

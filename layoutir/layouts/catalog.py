@@ -31,6 +31,8 @@ class CatalogEntry(NamedTuple):
     index_map: str
     aliases: tuple[str, ...] = ()
     codes: Codes | None = None
+    origin: tuple[str, str] | None = None
+    """Its source and its padding, if they are not its vendor's."""
 
 
 CATALOG = (
@@ -148,5 +150,6 @@ CATALOG = (
         "block-scale-128x4",
         "lambda r, c: [r // 128, c // 4, r % 32, r % 128 // 32, c % 4]",
         ("block-scale",),
+        origin=("cuBLASLt, and torchao, prototype/mx_formats/utils.py", "is written as zeros"),
     ),
 )

@@ -88,7 +88,9 @@ def get(name: str, dtype: DTypeLike | None = None, shape: ShapeLike | None = Non
     if entry is None or (entry.vendor == "XLA" and rank not in (None, 2)):
         layout = _spelt(entry.name if entry else name, rank)
     else:
-        layout = Layout(entry.index_map, entry.name, *_ORIGINS[entry.vendor], entry.codes)
+        layout = Layout(
+            entry.index_map, entry.name, *(entry.origin or _ORIGINS[entry.vendor]), entry.codes
+        )
     itemsize = DType("float16" if dtype is None else dtype).itemsize
     values: dict[ex.Expr, ex.IntLike] = {ex.size_var("C0"): 32 // itemsize}
     if logical is not None:

@@ -262,7 +262,8 @@ class _Window:
 
     def describe(self, numbers: Sequence[int]) -> str:
         run = self._run
-        text = f"{describe(numbers, run)} {'cancel' if len(run) > 1 else 'changes nothing'}"
+        alone = "moves nothing" if run[0].name == ops.Bitcast.name else "changes nothing"
+        text = f"{describe(numbers, run)} {'cancel' if len(run) > 1 else alone}"
         case = _CASE_NAMES.get((type(run[0]), type(run[-1]))) if len(run) == 2 else None
         text += f": {case}" if case else ""
         return text + (", but for undefined cells" if self._fills_undef and has_undef(run) else "")

@@ -17,6 +17,7 @@ from layoutir.diagrams.svg import escaped
 from layoutir.plan import make_plan
 from layoutir.simplify import graphs
 from tests.support import generate, oracle
+from tests.support.devices import LAYOUTS
 from tests.support.kernels import needs
 
 E = lir.IndexMap(lambda i: [i // 7, (i % 7) % 8])
@@ -97,7 +98,7 @@ def test_every_cell_of_every_stage_agrees_with_the_reference(seed):
             assert found == [n if n >= FIRST else None for n in stage.ravel().tolist()]
 
 
-@pytest.mark.parametrize("name", lir.layouts.names())
+@pytest.mark.parametrize("name", LAYOUTS)
 def test_large_layouts_are_small_pictures_with_their_ragged_edge(name):
     rank = lir.layouts.get(name).input_ndim
     shape = (10**7 + 1, int(name[8:-1])) if "swizzle" in name else (33, 1001, 1003, 1005)[-rank:]
@@ -214,3 +215,12 @@ def test_hovering_lights_the_partner(tmp_path):
         nines.first.hover()
         assert before[0] == before[1] == colours()[1] != colours()[0]
         assert "logical [9] → physical [1, 2]" in page.locator(".readout").text_content()
+
+
+def test_the_cells_within_a_word_are_drawn():
+    pack = lir.Chain((1, 8), "uint4").transform_layout("awq-gemm-int4").bitcast("int32")
+    assert boxes_of(lir.draw(pack).text())[-1][-1] == [f"0,{n}" for n in (0, 2, 4, 6, 1, 3, 5, 7)]
+    swapped = lir.Chain((1,), "uint8").bitcast("uint4").flip(1).xor(8).bitcast("uint8")
+    assert boxes_of(lir.draw(lir.prove_identity(swapped)).text())[-1] == [["<0,1>", "0,0"]]
+    ragged = lir.Chain((3,), "uint4").pad([(0, 3)], 1).reshape(3, 2).bitcast("uint8")
+    assert boxes_of(lir.draw(make_plan(ragged)).text()) == [[["00", "02", "xx"]]]

@@ -7,7 +7,7 @@ import pytest
 
 import layoutir as lir
 from layoutir.layouts import notations
-from tests.support.devices import layout_chains
+from tests.support.devices import LAYOUTS, layout_chains
 from tests.support.oracle import enumerate_map, value_of
 
 # name, logical shape, physical shape, pad cells, a logical index, its flat physical offset
@@ -46,7 +46,7 @@ FACTS = [
 
 
 def test_every_layout_has_facts():
-    assert lir.layouts.names() == [row[0] for row in FACTS]
+    assert [row[0] for row in FACTS] == LAYOUTS
 
 
 @pytest.mark.parametrize(("name", "shape", "physical", "pads", "index", "offset"), FACTS)
@@ -61,7 +61,7 @@ def test_shape_padding_and_inverse(name, shape, physical, pads, index, offset):
         assert inverse.map_indices(place) == logical
 
 
-@pytest.mark.parametrize("name", lir.layouts.names())
+@pytest.mark.parametrize("name", LAYOUTS)
 def test_round_trip_is_proved_on_2_to_the_40_cells(name):
     rank = lir.layouts.get(name).input_ndim
     shape = (2 ** (40 // rank) + 3,) * rank
@@ -70,7 +70,7 @@ def test_round_trip_is_proved_on_2_to_the_40_cells(name):
     assert lir.prove_identity(pack.inverse().then(pack))
 
 
-@pytest.mark.parametrize("name", lir.layouts.names())
+@pytest.mark.parametrize("name", LAYOUTS)
 def test_round_trip_is_proved_at_every_size(name):
     shape = ("N", "C", "H", "W")[: lir.layouts.get(name).input_ndim]
     pack = lir.Chain(shape).transform_layout(lir.layouts.get(name, shape=shape), 0)
@@ -176,7 +176,7 @@ def test_conversions(src, dst, ops):
 
 
 @pytest.mark.parametrize("target", ["cpu", "cuda", "hexagon"])
-@pytest.mark.parametrize("name", lir.layouts.names())
+@pytest.mark.parametrize("name", LAYOUTS)
 def test_each_plan_is_verified_on_each_target(name, target):
     chain = layout_chains(name, "float32")[0][0]
     assert lir.compile(chain, target, verify=True).plan.boxes

@@ -8,8 +8,12 @@ from contextlib import suppress
 import numpy as np
 
 import layoutir as lir
+from layoutir.layouts.catalog import CATALOG
 from tests.support import generate, oracle, symbolic
 from tests.support.indexing import random_key, with_placeholders
+
+# Those of quantised weights have tests of their own.
+LAYOUTS = [entry.name for entry in CATALOG]
 
 
 def random_bytes(shape, dtype, seed=0):

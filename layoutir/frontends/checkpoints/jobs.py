@@ -19,6 +19,7 @@ from layoutir.simplify.prove.way_back import way_back
 from layoutir.syntax.program import Program, Rule
 
 _FORMAT_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_AS_WORDS = ("float4_e2m1fn", "bfloat16")
 
 
 @dataclass(frozen=True)
@@ -77,19 +78,23 @@ def _turned(rule: Rule) -> Rule:
     return replace(rule, sources=rule.targets, targets=rule.sources)
 
 
+def _from_words(tensor: Chain) -> Chain:
+    if tensor.dtype.bits < 8:
+        words = Chain((tensor.size // 2,), "uint8", tensor.name)
+        return words.bitcast(tensor.dtype).reshape(tensor.shape)
+    return Chain(tensor.shape, "uint16", tensor.name).bitcast(tensor.dtype)
+
+
 def _on_stored_bytes(chain: Chain) -> Move:
-    """The format packs cells of 4 bits, two to a byte."""
+    """The format packs cells of 4 bits. With those and bfloat16 as words, NumPy has all dtypes."""
     for x in (x for x in (*chain.tensors, chain) if x.dtype not in _FORMAT_NAMES):
         raise LayoutError(f"safetensors has no {x.dtype}; use bitcast to reach a dtype that it has")
     shape, dtype = constant_shape(chain.shape, "a checkpoint"), chain.dtype
-    packed = {
-        x.name: Chain((x.size // 2,), "uint8", x.name).bitcast(x.dtype).reshape(x.shape)
-        for x in chain.tensors
-        if x.dtype.bits < 8
-    }
-    chain = chain.with_inputs(packed).without_promises()
-    whole = chain.reshape(-1, 2).bitcast("uint8") if dtype.bits < 8 else chain
-    return Move(whole, _FORMAT_NAMES[dtype], shape)
+    words = {x.name: _from_words(x) for x in chain.tensors if x.dtype in _AS_WORDS}
+    chain = chain.with_inputs(words).without_promises()
+    if dtype in _AS_WORDS:
+        chain = chain.reshape(-1, 2).bitcast("uint8") if dtype.bits < 8 else chain.bitcast("uint16")
+    return Move(chain, _FORMAT_NAMES[dtype], shape)
 
 
 def _checks(results: Sequence[Chain]) -> Iterator[tuple[Assumption, Chain]]:

@@ -111,11 +111,11 @@ def stream(
     source: Checkpoint,
     jobs: Sequence[Job],
     output: Output,
-    kernels: Mapping[Chain, Kernel],
+    kernel_for: Callable[[Chain], Kernel],
     advance: Callable[[int], Any],
 ) -> None:
-    """`advance` is told of the bytes that are written."""
-    firsts, taken = {job.sources[0]: job for job in jobs}, {x for job in jobs for x in job.sources}
+    """`advance` is told of the bytes that are written. Tensors that need no kernel go first."""
+    taken = {name for job in jobs for name in job.sources}
     largest = max(move.size for job in jobs for move in job.recipe.moves)
     buffers = [arrays.allocate((largest,), _BYTE, aligned=True) for _ in range(2)]
 
@@ -123,7 +123,7 @@ def stream(
         names = dict(zip(job.recipe.inputs, job.sources, strict=True))
         data = {own: _mapped(source.tensors[name]) for own, name in names.items()}
         for fact, chain in job.recipe.checks:
-            kept = kernels[chain](_as(chain.start, data[chain.name]))
+            kept = kernel_for(chain)(_as(chain.start, data[chain.name]))
             if not np.array_equal(kept.reshape(-1).view(_BYTE), data[chain.name]):
                 raise PromiseError(
                     f"`{job.rule.name}` promises that {fact}, but `{names[chain.name]}` is not; "
@@ -132,14 +132,14 @@ def stream(
         for name, move in zip(job.targets, job.recipe.moves, strict=True):
             buffers.reverse()
             inputs = (_as(x, data[x.name]) for x in move.chain.tensors)
-            kernels[move.chain](*inputs, out=_as(move.chain, buffers[0]))
+            kernel_for(move.chain)(*inputs, out=_as(move.chain, buffers[0]))
             writer.write(buffers[0][: move.size], output.tensors[name])
 
     with _drafts(output) as drafts, ThreadPoolExecutor(1) as pool:
         writer = _Writer(pool, drafts, advance)
         for name, tensor in source.tensors.items():
-            if name in firsts:
-                run(firsts[name])
             for skip in range(0, 0 if name in taken else tensor.size, _STEP_BYTES):
                 writer.write(_mapped(tensor, skip, _STEP_BYTES), output.tensors[name], skip)
+        for job in jobs:
+            run(job)
         writer.wait()

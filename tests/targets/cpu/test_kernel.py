@@ -11,6 +11,7 @@ from layoutir.targets.c_names import checked_name
 from layoutir.targets.cpu.kernel import CpuKernel
 from layoutir.targets.cpu.machine import host
 from tests.support import generate, oracle
+from tests.support.devices import LAYOUTS
 from tests.support.kernels import DTYPES, check, check_into_view, fenced, machine, random_view
 
 
@@ -90,10 +91,10 @@ def test_long_rows_at_odd_and_power_of_two_strides(dtype):
             check(kernel, x, x.T, (0, 1, 48))
 
 
-@pytest.mark.parametrize("name", lir.layouts.names())
+@pytest.mark.parametrize("name", LAYOUTS)
 def test_named_layouts_there_and_back(name):
     shape = (150, 260) if lir.layouts.get(name).input_ndim == 2 else (3, 37, 9, 35)
-    dtype = DTYPES[lir.layouts.names().index(name) % 3]
+    dtype = DTYPES[LAYOUTS.index(name) % 3]
     pack = Chain(shape, dtype).transform_layout(lir.layouts.get(name, dtype, shape), 7)
     x = fenced(shape, dtype, at_end=True)[0]
     packed = CpuKernel(pack, machine=machine(streams=True))(x)

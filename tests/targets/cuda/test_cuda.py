@@ -20,7 +20,7 @@ from layoutir.targets.cuda.kernel import CudaKernel
 from layoutir.targets.gpu import counting, direct, swizzle
 from layoutir.targets.offload import Buffer
 from tests.support import devices, kernels
-from tests.support.devices import check, random_bytes
+from tests.support.devices import LAYOUTS, check, random_bytes
 
 pytestmark = kernels.needs("g++")
 
@@ -42,7 +42,7 @@ def test_random_symbolic_chains():
     assert sum(devices.check_symbolic_chain(cuda, k, DTYPES, sizes, 7) for k in range(8)) > 20
 
 
-@pytest.mark.parametrize(("number", "name"), list(enumerate(lir.layouts.names())))
+@pytest.mark.parametrize(("number", "name"), list(enumerate(LAYOUTS)))
 def test_named_layouts(number, name):
     devices.check_layout("cuda", name, DTYPES[number % 4], (number + number // 4) % 4)
 

@@ -22,7 +22,7 @@ from layoutir.targets.hexagon.kernel import ARCHES
 from layoutir.targets.offload import Buffer
 from layoutir.tir.emit.hvx_builder import object_of_llvm
 from tests.support import devices, kernels
-from tests.support.devices import check, random_bytes
+from tests.support.devices import LAYOUTS, check, random_bytes
 
 pytestmark = kernels.needs("qemu-hexagon", "ld.lld")
 
@@ -50,7 +50,7 @@ def test_random_symbolic_chains():
     assert sum(devices.check_symbolic_chain(hexagon, k, DTYPES, sizes, 7) for k in range(6)) > 15
 
 
-@pytest.mark.parametrize(("number", "name"), list(enumerate(lir.layouts.names())))
+@pytest.mark.parametrize(("number", "name"), list(enumerate(LAYOUTS)))
 def test_named_layouts(number, name):
     devices.check_layout("hexagon", name, DTYPES[number % 3], number % 4)
 
