@@ -19,6 +19,7 @@ from layoutir.arith.normal import conditions, rules
 from layoutir.arith.normal import sums as po
 from layoutir.arith.normal.conditions import assume, normal_test
 from layoutir.arith.normal.scope import Scope
+from layoutir.ir.grain import Grain
 from layoutir.simplify.prove import cancelling_pairs
 from tests.support import oracle
 from tests.support.oracle import value_of
@@ -350,9 +351,13 @@ def small_pairs():
         found.append(((2, 2), ("inv_transform_layout", a, (n,), x), ("transform_layout", b, y)))
     for shape, *calls in found:
         try:
-            yield oracle.build(shape, calls).ops, oracle.differing_cells(shape, calls, []) == []
+            is_identity = oracle.differing_cells(shape, calls, []) == []
         except oracle.Vacuous:
             continue
+        chain = oracle.build(shape, calls)
+        yield chain.ops, is_identity
+        if len(on_pieces := Grain(16).split(chain).ops) == 2:
+            yield on_pieces, is_identity
 
 
 @pytest.mark.parametrize("cancels", cancelling_pairs.PLAIN_PAIRS, ids=lambda rule: rule.__name__)

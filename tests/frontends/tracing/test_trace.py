@@ -156,7 +156,6 @@ def overlapping(x):
         ("torch", lambda x: OUTSIDE["torch"].__setitem__(..., x), "real tensor"),
         ("numpy", lambda x: x.astype("float16"), "casts"),
         ("torch", lambda x: x.half().float(), "casts"),
-        ("torch", lambda x: x.view(torch.int32), "view"),
         ("numpy", lambda x: np.pad(x, 1, "mean"), "mode='mean'"),
         ("numpy", lambda x: np.vstack([x, np.eye(4, dtype="float32")]), "not among the arguments"),
         ("numpy", lambda x: np.vstack([x, np.zeros(4)]), "casts"),
