@@ -28,6 +28,8 @@ from layoutir.ir.indices import Indices
 from layoutir.ir.joins import concat, stack
 from layoutir.ir.maps.index_map import IndexMap
 from layoutir.ir.values import bits, undef
+from layoutir.layouts.banks import WarpAccess, bank_conflicts
+from layoutir.layouts.swizzles import find_swizzle
 from layoutir.runtime.kernel import Kernel
 from layoutir.simplify.minimize.gathers import decompose_indexing
 from layoutir.simplify.minimize.padded_forms import fuse_transforms, split_transforms
@@ -50,7 +52,9 @@ __all__ = [
     "RefusedError",
     "UndecidedError",
     "Verdict",
+    "WarpAccess",
     "ZeroSizeWarning",
+    "bank_conflicts",
     "bits",
     "cast",
     "ceil",
@@ -63,6 +67,7 @@ __all__ = [
     "draw",
     "elementwise",
     "explore",
+    "find_swizzle",
     "floor",
     "fuse_transforms",
     "getitem",

@@ -4,22 +4,21 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from layoutir.layouts.layout import ZEROS, Codes
+from layoutir.layouts.layout import OPEN, ZEROS, Codes
 
-_OPEN = "is not specified"
 # For each vendor: where its layouts are defined, and what holds of their padding.
 VENDORS = {
     "oneDNN": ("oneDNN, doc/advanced/understanding_memory_formats.md", ZEROS),
-    "VNNI": ("weights packed for x86 VNNI; the order of the outer axes is not confirmed", _OPEN),
+    "VNNI": ("weights packed for x86 VNNI; the order of the outer axes is not confirmed", OPEN),
     "TensorRT": ("TensorRT, TensorFormat", ZEROS),
-    "Hexagon": ("TVM 0.19, topi/hexagon/utils.py, and QNN HTP, memory_layout.h", _OPEN),
-    "XLA": ("XLA, docs/tiled_layout.md", _OPEN),
+    "Hexagon": ("TVM 0.19, topi/hexagon/utils.py, and QNN HTP, memory_layout.h", OPEN),
+    "XLA": ("XLA, docs/tiled_layout.md", OPEN),
     "Ascend": ("Ascend's documentation of its data formats", ZEROS),
-    "ExecuTorch": ("ExecuTorch, vulkan/runtime/api/containers/Tensor.cpp", _OPEN),
-    "CUTLASS/TMA": ("CUTLASS, cute/swizzle.hpp", _OPEN),
-    "": ("the Z-order curve, with x in the low bit", _OPEN),
-    "cuBLASLt": ("cuBLASLt, cublasLt.h", _OPEN),
-    "TVM": ("TVM's layout strings", _OPEN),
+    "ExecuTorch": ("ExecuTorch, vulkan/runtime/api/containers/Tensor.cpp", OPEN),
+    "CUTLASS/TMA": ("CUTLASS, cute/swizzle.hpp", OPEN),
+    "": ("the Z-order curve, with x in the low bit", OPEN),
+    "cuBLASLt": ("cuBLASLt, cublasLt.h", OPEN),
+    "TVM": ("TVM's layout strings", OPEN),
 }
 
 

@@ -11,7 +11,7 @@ from layoutir.aliases import DTypeLike, MapLike, ShapeLike, ValueLike
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr
 from layoutir.arith.expr.printing import axis_names
-from layoutir.arith.sizes import Shape, to_shape
+from layoutir.arith.sizes import Shape, tidy_size, to_shape
 from layoutir.arith.solvers.domain import Domain
 from layoutir.errors import LayoutError
 from layoutir.ir.access import at
@@ -20,15 +20,12 @@ from layoutir.ir.dtypes import DType
 from layoutir.ir.maps.index_map import IndexMap, by_name
 from layoutir.ir.values import ZERO, Constant
 from layoutir.layouts.layout import LESS_ONE, ZEROS, Codes, Layout
+from layoutir.layouts.lookup import placed
 from layoutir.simplify.minimize.minimizer import minimize
 from layoutir.simplify.prove.prover import prove_equivalent
+from layoutir.simplify.prove.verdict import Verdict
 
 _DEFAULT_DTYPE = "float32"
-
-
-def _map(layout: Any, dtype: Any, shape: Any) -> IndexMap:
-    layout = by_name(layout, dtype, shape)
-    return layout if isinstance(layout, IndexMap) else IndexMap(layout, len(shape))
 
 
 def _direct_map(chain: Chain) -> IndexMap:
@@ -130,14 +127,14 @@ def _dtypes(given: DType, bits: int, *sides: Codes | None) -> tuple[DType, list[
 def _on_cells(
     src: MapLike, dst: MapLike, logical: Shape, dtype: DTypeLike, pad_value: Any, mask: int = 0
 ) -> Chain:
-    first, last = _map(src, dtype, logical), _map(dst, dtype, logical)
+    first, last = (placed(side, logical, dtype)[0] for side in (src, dst))
     has_zeros = isinstance(first, Layout) and first.padding == ZEROS
     chain = Chain(first.map_shape(logical), dtype)
     chain = chain.inv_transform_layout(first, logical, ZERO if has_zeros else None)
     named = isinstance(first, Layout) and isinstance(last, Layout)
     if named and first.params != last.params and set(first.params) == set(last.params):
         chain = chain.transpose([first.params.index(param) for param in last.params])
-        last = _map(dst, dtype, chain.output_shape)
+        last = placed(dst, chain.output_shape, dtype)[0]
     if mask:
         return minimize(
             chain.xor(Constant.from_bits(mask, chain.dtype)).transform_layout(last, pad_value)
@@ -154,3 +151,21 @@ def convert_tensor(
     return (x if len(x.shape) == len(chain.input_shape) else x.reshape(chain.input_shape)).then(
         chain
     )
+
+
+def prove_same(a: MapLike, b: MapLike, shape: ShapeLike | None = None) -> Verdict:
+    """Decide whether the maps `a` and `b` put each cell of `shape` at the same offset.
+
+    The shape may be left out if one of them states it.
+
+    >>> prove_same("(8,(4,2)):(8,(1,4))", lambda r, c: [r, c]).status
+    'proved'
+    """
+    stated = (getattr(by_name(side), "shape", None) for side in (a, b))
+    logical = next(filter(None, stated), None) if shape is None else shape
+    sides = (placed(side, logical) for side in (a, b))
+    flat = [Chain(own).transform_layout(mapping, ZERO).reshape(-1) for mapping, own in sides]
+    # One may have more padding at its end.
+    longest = ex.maximum(*(x.size for x in flat))
+    first, second = (x.pad([(0, tidy_size(longest - x.size))]) for x in flat)
+    return prove_equivalent(first, second)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import layoutir as lir
-from layoutir.layouts import notations
+from layoutir.layouts import notations, xla
 from tests.support.devices import LAYOUTS, layout_chains
 from tests.support.oracle import enumerate_map, value_of
 
@@ -127,7 +127,7 @@ def test_notations(spelling, shape, expected):
 
 @pytest.mark.parametrize("name", ["nChw16c", "OIhw4i16o4i", "OIhw8i16o2i", "T(8,128)(2,1)"])
 def test_the_notations_agree_with_the_catalog(name):
-    spelt = notations.from_tiles(name, None) or notations.from_tag(name)[1]
+    spelt = xla.from_xla(name, None) or notations.from_tag(name)[1]
     chains = (
         lir.Chain(spelt.symbolic_shape()).transform_layout(m, 0)
         for m in (spelt, lir.layouts.get(name))

@@ -130,6 +130,9 @@ class Expr:
     def __rmod__(self, other: int) -> Expr:
         return binary("%", other, self)
 
+    def __xor__(self, other: IntLike) -> Expr:
+        return binary("^", self, other)
+
 
 IntLike = Expr | int
 

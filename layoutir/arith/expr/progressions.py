@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -98,6 +98,17 @@ def _formula(terms: _Terms, names: Sequence[Expr], shape: Sequence[int]) -> IntL
         xor = reduce(partial(ex.binary, "^"), (value(_Digit(*x, radix)) for x in sorted(starts)))
         total = total + weight * xor if weight else total
     return total
+
+
+def of_bits(
+    bits: Sequence[Iterable[tuple[int, int]]], names: Sequence[Expr], shape: Sequence[int]
+) -> Expr:
+    """The number whose bit k is the XOR of `bits[k]`, each an axis and a bit of its index."""
+    terms = _Terms()
+    for k, own in enumerate(bits):
+        if digits := frozenset(_Digit(axis, 1 << bit, 2) for axis, bit in own):
+            terms[digits] = terms.get(digits, 0) + (1 << k)
+    return ex.as_expr(_formula(terms, names, shape))
 
 
 def _guesses(

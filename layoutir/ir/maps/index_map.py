@@ -135,9 +135,14 @@ def _formula(params: Sequence[Expr], outputs: Sequence[Expr]) -> Formula:
     return Formula(len(params), renamed, tuple(params))
 
 
+def is_layout_object(given: Any) -> bool:
+    """One of TVM's `TileLayout` and `ComposeLayout`, whose text says all of it."""
+    return comes_from(given, "tvm") and type(given).__name__.endswith("Layout")
+
+
 def by_name(given: Any, dtype: Any = None, shape: Any = None) -> Any:
     """The map that a layout's name stands for on such a tensor. Anything else is given back."""
-    if not isinstance(given, str) or "lambda" in given:
+    if not (is_layout_object(given) or (isinstance(given, str) and "lambda" not in given)):
         return given
     return hooks.call("named_layout", given, dtype, shape)
 

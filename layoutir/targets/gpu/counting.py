@@ -19,6 +19,7 @@ from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.expr.evaluate import Evaluator, evaluate
 from layoutir.errors import PlanError
+from layoutir.layouts.banks import ways
 from layoutir.targets.gpu.program import (
     SECTOR,
     THREAD,
@@ -58,16 +59,6 @@ def useful_bytes(addresses: np.ndarray, used: np.ndarray) -> int:
     size = used.shape[-1]
     every = addresses[..., None] + np.arange(size)
     return distinct(every.reshape(-1, WARP * size), used.reshape(-1, WARP * size))
-
-
-def ways(addresses: np.ndarray, active: np.ndarray, size: int) -> int:
-    """The most different words that one bank serves at once. Wide accesses go in several phases."""
-    width = max(size, WORD)
-    banks = WARP * WORD // width
-    words = np.sort(np.where(active, addresses // width, -1).reshape(-1, banks), -1)
-    first = (words >= 0) & (np.diff(words, axis=1, prepend=-1) != 0)
-    places = np.arange(len(words))[:, None] * banks + words % banks
-    return int(np.bincount(places[first], minlength=1).max())
 
 
 def values_at(formulas: Sequence[IntLike], point: SamplePoints) -> list[np.ndarray]:

@@ -19,7 +19,7 @@ from layoutir.arith.normal.conditions import normal_test
 from layoutir.arith.normal.scope import Scope
 from layoutir.arith.sizes import dot
 from layoutir.caching import cached_property
-from layoutir.targets.gpu import swizzle
+from layoutir.layouts.swizzle_search import Search, WordOrder
 from layoutir.targets.gpu.counting import Sample, values_at
 from layoutir.targets.gpu.direct import filled_or_loaded
 from layoutir.targets.gpu.footprint import Footprint
@@ -39,7 +39,6 @@ from layoutir.targets.gpu.program import (
     UnrolledLoop,
     digits_of,
 )
-from layoutir.targets.gpu.swizzle import Swizzle
 
 _TURN = ex.index_var("turn")
 _SLOT = _TURN * THREADS + THREAD
@@ -95,7 +94,7 @@ class Staging:
             {**dict(zip(tile.blocks, tile.grid, strict=True)), _TURN: side.turns, THREAD: THREADS}
         )
 
-    def _loading(self, layout: Swizzle) -> list[Statement]:
+    def _loading(self, layout: WordOrder) -> list[Statement]:
         footprint, scope, size, width = (
             self.footprint,
             self._scope(self.loads),
@@ -189,7 +188,7 @@ class Staging:
             )
         return found
 
-    def _storing(self, layout: Swizzle) -> Statement:
+    def _storing(self, layout: WordOrder) -> Statement:
         (exists, offset, _), size, width = self._output, self.footprint.itemsize, self.word
         picks, ends = list[Statement](), list[Statement]()
         for lane, (inside, fills, word, byte) in enumerate(self._picks):
@@ -205,7 +204,7 @@ class Staging:
         )
         return UnrolledLoop(_TURN, self.stores.turns, [Branch(exists, [*picks, store])])
 
-    def derive_swizzle(self, sample: Sample) -> tuple[Swizzle, int]:
+    def derive_swizzle(self, sample: Sample) -> tuple[WordOrder, int]:
         footprint, banks = self.footprint, WARP * WORD // self.word
         point = sample.point(footprint.tile.grid, turns={_TURN: self.stores.turns})
         requests = []
@@ -220,9 +219,9 @@ class Staging:
             for step in steps
             for k in (1, 2, 4, 8)
         ]
-        return swizzle.derive(np.concatenate(requests), [banks, *periods])
+        return Search(np.concatenate(requests), sorted([banks, *periods]), banks).best()
 
-    def part(self, layout: Swizzle) -> Part:
+    def part(self, layout: WordOrder) -> Part:
         aligned = [ex.eq(address % self.word, 0) for address in (SRC_ADDRESS, DST_ADDRESS)]
         body: Sequence[Statement] = [*self._loading(layout), Barrier(), self._storing(layout)]
         registers, when = self.loads.turns * self.word, ex.all_of([self.when, *aligned])

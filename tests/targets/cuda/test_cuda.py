@@ -12,12 +12,13 @@ import pytest
 import layoutir as lir
 from benchmarks import workloads
 from layoutir.cli.main import main
+from layoutir.layouts.swizzle_search import Search, WordOrder
 from layoutir.plan import make_plan
 from layoutir.runtime.kernel import NAME
 from layoutir.targets.cuda import compilers
 from layoutir.targets.cuda.emulator import CudaEmulator
 from layoutir.targets.cuda.kernel import CudaKernel
-from layoutir.targets.gpu import counting, direct, swizzle
+from layoutir.targets.gpu import counting, direct
 from layoutir.targets.offload import Buffer
 from tests.support import devices, kernels
 from tests.support.devices import LAYOUTS, check, random_bytes
@@ -97,7 +98,7 @@ def test_counts_agree_with_those_of_known_kernels(monkeypatch):
         assert (traffic.load_efficiency, traffic.store_efficiency) == (share, 1)
     monkeypatch.setattr(compilers, "is_available", lambda: False)
     assert cuda(lir.Chain((4096,))[::2]).cost().load_efficiency == 0.5
-    monkeypatch.setattr(swizzle, "derive", lambda *_: (swizzle.Swizzle(32), 0))
+    monkeypatch.setattr(Search, "best", lambda _: (WordOrder(32), 0))
     assert cuda(lir.Chain((1024, 1024)).transpose()).cost().bank_conflicts == 32
 
 
