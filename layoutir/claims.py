@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from layoutir.arith.expr import TRUE
 from layoutir.diagrams import chains, text
+from layoutir.diagrams.options import DrawOptions
 from layoutir.errors import LayoutError, UndecidedError
 from layoutir.simplify.prove.prover import prove_parts
 from layoutir.simplify.prove.tuples import to_results
@@ -64,7 +65,7 @@ def small_diagram(verdict: Verdict) -> str:
     """The stages of a refuted claim, with the counterexample's cell marked in each."""
     if verdict.counterexample is not None:
         with suppress(LayoutError):
-            picture = chains.of_verdict(verdict, chains.DrawOptions(), _SMALL_DIAGRAM_CELLS)
+            picture = chains.of_verdict(verdict, DrawOptions(), _SMALL_DIAGRAM_CELLS)
             picture.title, picture.notes = "", picture.notes[len(str(verdict).splitlines()) - 1 :]
             return text.render(picture, is_ascii=True).strip("\n")
     return ""

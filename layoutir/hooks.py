@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 _HOOKS = {
-    "as_html": ("layoutir.diagrams.diagram", "as_html"),
+    "for_jupyter": ("layoutir.diagrams.diagram", "for_jupyter"),
     "print_chain": ("layoutir.syntax.printer", "print_chain"),
     "chain_assumptions": ("layoutir.simplify.prove.windows", "assumptions_of"),
     "numpy_on_chains": ("layoutir.frontends.tracing.numpy_arrays", "on_chains"),
@@ -28,4 +28,7 @@ class Drawn:
     __slots__ = ()
 
     def _repr_html_(self) -> Any:
-        return call("as_html", self)
+        return call("for_jupyter", self, "_repr_html_")
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> Any:
+        return call("for_jupyter", self, "_repr_mimebundle_")

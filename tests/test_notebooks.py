@@ -13,7 +13,8 @@ NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 
 def pictures(notebook):
     outputs = (output for cell in notebook.cells for output in cell.get("outputs", ()))
-    return sum("<svg" in output.get("data", {}).get("text/html", "") for output in outputs)
+    forms = (output.get("data", {}) for output in outputs)
+    return sum("<svg" in x.get("text/html", "") and "image/png" in x for x in forms)
 
 
 @needs("g++", "qemu-hexagon", "ld.lld")

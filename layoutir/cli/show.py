@@ -12,17 +12,20 @@ from layoutir.diagrams import Diagram, draw
 from layoutir.diagrams.overlays import NAMES
 from layoutir.diagrams.stages import LABELS
 from layoutir.errors import LayoutError
+from layoutir.layouts.banks import USUAL
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     subject = parser.add_mutually_exclusive_group(required=True)
     subject.add_argument("chain", metavar="FILE[:NAME]", nargs="?")
-    subject.add_argument("--map", help="a lambda, or the name of a layout")
+    subject.add_argument("--map", help="a lambda, or a layout's name or notation")
     parser.add_argument("--shape", metavar="4,8", help="the logical shape of the map")
     parser.add_argument("--dtype", help="of the map's cells")
     parser.add_argument("--size", metavar="NAME=N", action="append", default=[], help="fix a size")
     parser.add_argument("--label", choices=LABELS, default=LABELS[0], help="indices, or offsets")
     parser.add_argument("--overlay", choices=NAMES)
+    parser.add_argument("--access", choices=USUAL, help="count its bank conflicts")
+    parser.add_argument("--whole", action="store_true", help="leave out no cell of a tile")
     parser.add_argument("--ascii", action="store_true", help="use no box-drawing characters")
     parser.add_argument(
         "-o", "--output", metavar="FILE", type=Path, help=".svg, .png, .html or .txt"
@@ -51,7 +54,9 @@ def execute(arguments: argparse.Namespace) -> int:
             raise LayoutError("--shape and --dtype go with --map; fix a chain's size with --size")
         program, name = load_named(arguments.chain)
         subject = program.chain(name)
-    options = {key: getattr(arguments, key) for key in ("dtype", "label", "overlay")}
+    options = {
+        key: getattr(arguments, key) for key in ("dtype", "label", "overlay", "access", "whole")
+    }
     diagram = draw(subject, shape, sizes=sizes_from(arguments.size), **options)
     print(
         diagram.save(arguments.output) if arguments.output else printable(diagram, arguments.ascii)

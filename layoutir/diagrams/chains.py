@@ -1,28 +1,27 @@
-"""Pictures of a map, of a chain as a strip of stages, and of a verdict."""
+"""Pictures of a chain as a strip of stages, and of a verdict."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import TRUE, Expr
 from layoutir.arith.solvers.domain import from_one
 from layoutir.arith.solvers.search import DEFAULT_BUDGET, Budget
-from layoutir.diagrams.examples import example_sizes, with_example_indices
+from layoutir.diagrams.examples import at_example
 from layoutir.diagrams.following import origins
 from layoutir.diagrams.joins import panels_of
-from layoutir.diagrams.model import Coordinates, Panel, Picture
-from layoutir.diagrams.overlays import Overlay
-from layoutir.diagrams.stages import ChainStages, index_text
+from layoutir.diagrams.maps import of_layout
+from layoutir.diagrams.model import Coordinates, Panel, Picture, index_text
+from layoutir.diagrams.options import DrawOptions
+from layoutir.diagrams.stages import ChainStages
 from layoutir.errors import LayoutError
 from layoutir.ir import ops
 from layoutir.ir.chain import Chain
 from layoutir.ir.grain import Grain
-from layoutir.ir.maps.index_map import IndexMap
 from layoutir.ir.values import Value
-from layoutir.layouts import Layout
 from layoutir.simplify.prove.verdict import Verdict
 from layoutir.simplify.prove.windows import Reduction
 from layoutir.syntax.printer import call_text
@@ -31,40 +30,6 @@ _MOST_CELLS, _MOST_STAGES, _MOST_LEVELS = 1024, 10, 4
 _NO_SOLVER = Budget(solver_units=0, cells=1 << 10)
 
 StageRange = tuple[int, int]
-
-
-@dataclass(frozen=True)
-class DrawOptions:
-    label: str = "logical"
-    overlay: Overlay | None = None
-    sizes: Mapping[Expr, int] = field(default_factory=dict)
-
-
-def sizes_text(values: Mapping[Expr, int]) -> str:
-    return ", ".join(f"{size} = {value}" for size, value in values.items())
-
-
-def example_of(chain: Chain, given: Mapping[Expr, int], when: Expr = TRUE) -> dict[Expr, int]:
-    shapes = [
-        *sum(chain.input_shapes.values(), ()),
-        *(n for op in chain.ops for n in op.output_shape),
-    ]
-    sizes, allowed = ex.variables(*chain.sizes, when), ex.all_of([chain.requirement, when])
-    return example_sizes(sizes, shapes, allowed, given)
-
-
-def _at_example(
-    chain: Chain, given: Mapping[Expr, int], when: Expr = TRUE
-) -> tuple[Chain, list[str]]:
-    """The chain with nothing left open, and notes that say what was chosen."""
-    notes = []
-    if chain.sizes:
-        values = example_of(chain, given, when)
-        shapes = ", ".join(map(str, chain.input_shapes.values()))
-        notes.append(f"{shapes} → {chain.output_shape}, drawn at {sizes_text(values)}")
-        chain = chain.with_sizes(values)
-    notes += ["The index arrays are made up."] * bool(chain.indices)
-    return with_example_indices(chain), notes
 
 
 def _in_pieces(chain: Chain, grain: Grain | None) -> Chain:
@@ -82,28 +47,6 @@ def _about_pieces(grain: Grain | None) -> list[str]:
         f"Each square is {grain.bits} bits. A wider cell lies along the last axis, low bits first.",
         *flips,
     ]
-
-
-def of_layout(
-    chain: Chain, mapping: IndexMap, options: DrawOptions, shows_values: bool = True
-) -> Picture:
-    """`chain` has one op, which applies the map."""
-    example, notes = _at_example(chain, options.sizes)
-    if (
-        chain.sizes
-        and (padding := mapping.padding_predicate(chain.input_shape)).condition != ex.FALSE
-    ):
-        notes.append(f"Padding: {padding.as_lambda()}")
-    stages = ChainStages(
-        example, options.label, options.overlay, ("logical", "physical"), shows_values
-    )
-    title = str(mapping)
-    if isinstance(mapping, Layout):
-        title, notes = f"{mapping.name}: {title}", [*notes, *mapping.facts]
-    panels = [
-        stages.panel(k, name, _MOST_CELLS // 2) for k, name in enumerate(("logical", "physical"))
-    ]
-    return Picture(title, [*notes, *stages.overlay_note()], [panels], stages.memory())
 
 
 def _cancelling(chain: Chain, when: Expr, budget: Budget) -> list[StageRange]:
@@ -153,7 +96,10 @@ def _strip(
         title = f"{k}. {call_text(chain.ops[k - 1]).replace('(x, ', '(', 1)}" if k else "input"
         marked = path[k] if path else None
         panel = stages.panel(
-            k, title, cells // len(shown), marked if isinstance(marked, tuple) else None
+            k,
+            title,
+            None if options.is_whole else cells // len(shown),
+            marked if isinstance(marked, tuple) else None,
         )
         if grain:
             tensor = example.with_steps(example.ops[:k])
@@ -169,9 +115,9 @@ def _of_joined(chain: Chain, options: DrawOptions, grain: Grain | None) -> Pictu
         raise LayoutError(
             "overlays and physical labels follow one tensor; draw a part of the chain"
         )
-    example, notes = _at_example(chain, options.sizes)
+    example, notes = at_example(chain, options.sizes)
     title = f"{chain.dtype} {', '.join(chain.inputs)} → {chain.output_shape}"
-    panels = panels_of(_in_pieces(example, grain), _MOST_CELLS)
+    panels = panels_of(_in_pieces(example, grain), None if options.is_whole else _MOST_CELLS)
     return Picture(title, [*notes, *_about_pieces(grain)], [[panel] for panel in panels])
 
 
@@ -181,7 +127,7 @@ def of_chain(chain: Chain, options: DrawOptions) -> Picture:
         return _of_joined(chain, options, grain)
     if len(chain.steps) == 1 and isinstance(op := chain.steps[0], ops.Transform):
         return of_layout(chain, op.index_map, options)
-    example, notes = _at_example(chain, options.sizes)
+    example, notes = at_example(chain, options.sizes)
     spans = _cancelling(grain.split(chain) if grain else chain, TRUE, _NO_SOLVER)
     strip = _strip(chain, example, options, spans, (), _MOST_CELLS, grain)
     with suppress(LayoutError):
@@ -220,7 +166,7 @@ def of_verdict(verdict: Verdict, options: DrawOptions, most_cells: int = _MOST_C
                 given = given.with_indices({g.name: failure.indices[g.name] for g in given.indices})
             if failure and marked is not None and grain and chain.dtype.bits > grain.bits:
                 marked = (*marked, failure.bit // grain.bits)
-            example, said = _at_example(given, sizes, TRUE if failure else claim.when)
+            example, said = at_example(given, sizes, TRUE if failure else claim.when)
             if example.operands or claim.has_several_inputs:
                 panels = panels_of(_in_pieces(example, grain), most_cells // len(chains), marked)
                 picture.strips += [[panel] for panel in panels]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import base64
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from layoutir.aliases import DTypeLike, MapLike, ShapeLike, ValueLike
 from layoutir.arith.expr import Expr
@@ -13,7 +14,9 @@ from layoutir.arith.expr.convert import comes_from
 from layoutir.arith.sizes import constant_shape, size_values, to_shape
 from layoutir.caching import cached_property
 from layoutir.diagrams import chains, plans, svg, text
+from layoutir.diagrams.maps import laid_out, of_map
 from layoutir.diagrams.model import Picture
+from layoutir.diagrams.options import DrawOptions
 from layoutir.diagrams.overlays import Overlay
 from layoutir.diagrams.page import page_of
 from layoutir.diagrams.scene import Drawing
@@ -23,13 +26,16 @@ from layoutir.files import replacing
 from layoutir.hooks import Drawn
 from layoutir.ir.chain import Chain
 from layoutir.ir.grain import Grain
-from layoutir.ir.maps.index_map import IndexMap, by_name
+from layoutir.ir.maps.index_map import IndexMap
 from layoutir.ir.signature import known_sizes
-from layoutir.ir.values import ZERO
-from layoutir.layouts.layout import Layout
-from layoutir.layouts.notations import tensor_of
+from layoutir.layouts.banks import WarpAccess
 from layoutir.plan import Plan
 from layoutir.simplify.prove.verdict import Verdict
+
+
+class _Planned(Protocol):
+    @property
+    def plan(self) -> Plan: ...
 
 
 class Diagram:
@@ -77,19 +83,20 @@ class Diagram:
     def _repr_svg_(self) -> str:
         return self.svg()
 
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> Any:
+        """Where a notebook is not trusted, SVG and scripts are stripped, and the PNG is left."""
+        from layoutir.diagrams import raster
 
-def layout_chain(given: Any, shape: Any, dtype: Any, pad_value: Any) -> tuple[Chain, IndexMap]:
-    given = by_name(given, dtype, shape)
-    if isinstance(given, Layout) and (stated := tensor_of(given.name)):
-        shape, dtype = stated[0] if shape is None else shape, dtype or stated[1]
-    rank = len(shape) if isinstance(shape, tuple | list) else None
-    mapping = given if isinstance(given, IndexMap) else IndexMap(given, rank)
-    start = Chain(mapping.symbolic_shape() if shape is None else shape, dtype or "float32")
-    return start.transform_layout(mapping, ZERO if pad_value is None else pad_value), mapping
+        png, width = (
+            base64.b64encode(raster.render(self._page, True)).decode(),
+            round(self._page.width),
+        )
+        html = svg.over_still(self.svg(), png, width, self.picture.title)
+        return {"text/html": html, "image/png": png}, {"image/png": {"width": width}}
 
 
 def draw(
-    subject: MapLike | Chain | Verdict | Plan | Drawn,
+    subject: MapLike | Chain | Verdict | Plan | _Planned | Drawn,
     shape: ShapeLike | None = None,
     *,
     pad_value: ValueLike | None = None,
@@ -98,15 +105,19 @@ def draw(
     overlay: str | None = None,
     overlay_bytes: int | None = None,
     sizes: Mapping[str, int] | None = None,
+    access: WarpAccess | str | None = None,
+    whole: bool = False,
 ) -> Diagram:
-    """A picture of a `subject`: a chain, verdict, Plan or graph, or a map on a `shape`.
+    """A picture of a `subject`: a chain, verdict, Plan, kernel or graph, or a map on a `shape`.
 
     A map's tensor may be given a `dtype` and a `pad_value`. `label` is "logical" for indices, or
     "physical" for offsets in memory. `overlay` is "lanes", "cache_lines" or "banks", each
     `overlay_bytes` wide. What is symbolic is drawn at `sizes`, or else at an example.
+    Banks may be shown under an `access`. With `whole`, no cell of a tile is left out.
 
     >>> print(draw(lambda i: [i // 3, i % 3], (5,)).text(ascii=True))
     lambda i: [i // 3, i % 3]
+    5 along i pad to 6: 1 of 6 cells are padding.
     +- logical (5,) -+
     | 00 01 02 03 04 |
     +----------------+
@@ -122,16 +133,20 @@ def draw(
     if label not in LABELS:
         raise LayoutError(f"`label` is {' or '.join(map(repr, LABELS))}, not {label!r}")
 
-    def options(chain: Chain, values: Mapping[Expr, int]) -> chains.DrawOptions:
-        cell = Grain.of([chain]).dtype if chain.works_on_bits else chain.dtype
-        if overlay is not None and cell.bits < 8:
-            raise LayoutError(
-                f"an overlay counts bytes, and {cell} cells are less; draw their words"
-            )
-        itemsize = cell.itemsize
-        over = None if overlay is None else Overlay.named(overlay, itemsize, overlay_bytes)
-        return chains.DrawOptions(label, over, values)
+    overlay = "banks" if overlay is None and access is not None else overlay
 
+    def options(chain: Chain, values: Mapping[Expr, int]) -> DrawOptions:
+        cell = Grain.of([chain]).dtype if chain.works_on_bits else chain.dtype
+        over = None if overlay is None else Overlay.named(overlay, cell, overlay_bytes, access)
+        return DrawOptions(label, over, values, whole)
+
+    if isinstance(getattr(subject, "plan", None), tuple):
+        raise LayoutError("this kernel has several results; draw one of its `parts`")
+    subject = getattr(subject, "plan", subject)
+    if isinstance(subject, Chain | Verdict | Plan) and not (pad_value is None and dtype is None):
+        raise LayoutError(
+            "`pad_value` and `dtype` go with a map; a chain has its own, so leave them out"
+        )
     if isinstance(subject, Chain):
         chain = (
             subject
@@ -146,17 +161,17 @@ def draw(
     if isinstance(subject, Plan):
         return Diagram(plans.of_plan(subject, size_values(sizes)))
     if isinstance(subject, IndexMap | str) or callable(subject) or comes_from(subject, "tvm"):
-        chain, mapping = layout_chain(subject, shape, dtype, pad_value)
-        given = options(chain, known_sizes(chain.sizes, sizes))
-        return Diagram(chains.of_layout(chain, mapping, given, pad_value is not None))
+        mapping, start = laid_out(subject, shape, dtype)
+        values = known_sizes((*start.sizes, *mapping.sizes()), sizes)
+        return Diagram(of_map(mapping, start, pad_value, options(start, values)))
     from layoutir.diagrams import graphs
 
     return Diagram(graphs.of_any(subject))
 
 
-def as_html(subject: Any) -> str | None:
-    """For Jupyter, which shows the plain text of whatever cannot be drawn."""
+def for_jupyter(subject: Any, method: str) -> Any:
+    """Jupyter shows the plain text of whatever cannot be drawn."""
     try:
-        return draw(subject)._repr_html_()
+        return getattr(draw(subject), method)()
     except LayoutError:
         return None

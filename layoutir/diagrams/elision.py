@@ -7,9 +7,15 @@ import math
 from collections.abc import Sequence
 
 from layoutir.diagrams.model import Coordinates
+from layoutir.errors import LayoutError
 
 _MOST_COLUMNS, _MOST_ROWS = 32, 40
-_MOST_OF_LARGE = 256
+_MOST_OF_LARGE, MOST_WHOLE = 256, 4096
+
+
+def check_whole(cells: int) -> None:
+    if cells > MOST_WHOLE:
+        raise LayoutError(f"`whole` shows up to {MOST_WHOLE} cells, not {cells}; leave it out")
 
 
 def _counts(shape: Coordinates, most_cells: int, most_columns: int, most_rows: int) -> list[int]:
@@ -34,11 +40,14 @@ def _counts(shape: Coordinates, most_cells: int, most_columns: int, most_rows: i
 
 def shown_indices(
     shape: Coordinates,
-    most_cells: int,
+    most_cells: int | None,
     landmarks: Sequence[Coordinates] = (),
     most_columns: int = _MOST_COLUMNS,
 ) -> tuple[Coordinates, ...]:
     """Cells next to the `landmarks` come before any other, and then those at either end."""
+    if most_cells is None:
+        check_whole(math.prod(shape))
+        return tuple(tuple(range(min(n, MOST_WHOLE))) for n in shape)
     limits = [most_columns if shape[1:] else most_cells, _MOST_ROWS]
     if math.prod(shape) > most_cells:
         most_cells = min(most_cells, _MOST_OF_LARGE)

@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from layoutir.arith import expr as ex
-from layoutir.arith.expr import Expr, IntLike
+from layoutir.arith.expr import TRUE, Expr, IntLike
 from layoutir.arith.expr.evaluate import evaluate
 from layoutir.arith.sizes import constant_shape
 from layoutir.arith.solvers.domain import Domain, from_one
@@ -62,5 +62,36 @@ def with_example_indices(chain: Chain) -> Chain:
         if math.prod(shape) > _MOST_INDICES:
             raise LayoutError(f"`{array.name}` is too large to make up; draw it at smaller sizes")
         limits = constant_shape(chain.signature.limits[array.name], "a picture")
-        arrays[array.name] = rng.integers(0, max(min(limits, default=4), 1), shape)
+        # No index comes twice unless it must.
+        limit = max(min(limits, default=4), 1)
+        arrays[array.name] = np.resize(
+            rng.choice(limit, min(limit, math.prod(shape)), False), shape
+        )
     return chain.with_indices(arrays) if arrays else chain
+
+
+def sizes_text(values: Mapping[Expr, int]) -> str:
+    return ", ".join(f"{size} = {value}" for size, value in values.items())
+
+
+def example_of(chain: Chain, given: Mapping[Expr, int], when: Expr = TRUE) -> dict[Expr, int]:
+    shapes = [
+        *sum(chain.input_shapes.values(), ()),
+        *(n for op in chain.ops for n in op.output_shape),
+    ]
+    sizes, allowed = ex.variables(*chain.sizes, when), ex.all_of([chain.requirement, when])
+    return example_sizes(sizes, shapes, allowed, given)
+
+
+def at_example(
+    chain: Chain, given: Mapping[Expr, int], when: Expr = TRUE
+) -> tuple[Chain, list[str]]:
+    """The chain with nothing left open, and notes that say what was chosen."""
+    notes = []
+    if chain.sizes:
+        values = example_of(chain, given, when)
+        shapes = ", ".join(map(str, chain.input_shapes.values()))
+        notes.append(f"{shapes} → {chain.output_shape}, drawn at {sizes_text(values)}")
+        chain = chain.with_sizes(values)
+    notes += ["The index arrays are made up."] * bool(chain.indices)
+    return with_example_indices(chain), notes

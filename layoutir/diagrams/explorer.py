@@ -5,14 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from layoutir.aliases import DTypeLike, MapLike, ShapeLike
-from layoutir.diagrams.chains import example_of
-from layoutir.diagrams.diagram import draw, layout_chain
+from layoutir.diagrams.diagram import draw
+from layoutir.diagrams.examples import example_of
+from layoutir.diagrams.maps import laid_out
 from layoutir.diagrams.overlays import NAMES
 from layoutir.diagrams.stages import LABELS
 from layoutir.diagrams.svg import escaped
 from layoutir.errors import LayoutError
 from layoutir.ir.chain import Chain
 from layoutir.ir.signature import known_sizes
+from layoutir.ir.values import ZERO
 
 
 def explore(
@@ -34,10 +36,19 @@ def explore(
             "the explorer takes ipywidgets; run: pip install 'tvm-layoutir[notebook]'"
         ) from None
     is_chain = isinstance(subject, Chain)
-    chain = subject if isinstance(subject, Chain) else layout_chain(subject, shape, dtype, None)[0]
+    mapping, chain = (
+        (None, subject) if isinstance(subject, Chain) else laid_out(subject, shape, dtype)
+    )
+    named = dict.fromkeys((*chain.sizes, *(mapping.sizes() if mapping else ())))
+    starts = known_sizes(tuple(named), sizes)
+    for size in (size for size, value in starts.items() if value == 0):
+        raise LayoutError(f"a slider starts at 1 or more, not at {size} = 0")
+    if len(starts) < len(named):
+        chain = chain.transform_layout(mapping, ZERO) if mapping else chain
+        starts = example_of(chain, starts)
     sliders = {
         size.leaf: widgets.IntSlider(value, 1, max(4 * value, 32), description=size.leaf)
-        for size, value in example_of(chain, known_sizes(chain.sizes, sizes)).items()
+        for size, value in starts.items()
     }
     label = widgets.Dropdown(options=LABELS, description="label")
     overlay = widgets.Dropdown(

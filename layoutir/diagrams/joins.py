@@ -6,16 +6,17 @@ import itertools
 
 from layoutir.arith.sizes import constant_shape
 from layoutir.diagrams.elision import shown_indices
-from layoutir.diagrams.model import Coordinates, DrawnCell, Kind, Panel
-from layoutir.diagrams.stages import index_text
+from layoutir.diagrams.model import Coordinates, DrawnCell, Kind, Panel, index_text
 from layoutir.ir import access
 from layoutir.ir.chain import Chain
 from layoutir.ir.values import Constant
 
 
-def panels_of(chain: Chain, most_cells: int, marked: Coordinates | None = None) -> list[Panel]:
+def panels_of(
+    chain: Chain, most_cells: int | None, marked: Coordinates | None = None
+) -> list[Panel]:
     """The chain has constant sizes and indices. A cell has the colour of the input it is from."""
-    share = max(most_cells // (2 * len(chain.inputs)), 1)
+    share = most_cells and max(most_cells // (2 * len(chain.inputs)), 1)
 
     def data(name: str, index: Coordinates, then: str = "") -> DrawnCell:
         label, place = f"{name}:{','.join(map(str, index))}", f"{name}{index_text(index)}"
@@ -36,6 +37,6 @@ def panels_of(chain: Chain, most_cells: int, marked: Coordinates | None = None) 
         cells = {index: data(name, index) for index in itertools.product(*shown)}
         panels.append(Panel(f"input {name}", shape, shown, cells, str(shape)))
     shape = constant_shape(chain.output_shape, "a picture")
-    shown = shown_indices(shape, most_cells // 2, [] if marked is None else [marked])
+    shown = shown_indices(shape, most_cells and most_cells // 2, [] if marked is None else [marked])
     cells = {index: result(index) for index in itertools.product(*shown)}
     return [*panels, Panel("output", shape, shown, cells, str(shape), marked=marked)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 Coordinates = tuple[int, ...]
@@ -15,6 +15,9 @@ class Kind(enum.Enum):
     PROMISED = "promised"
     PADDING = "padding"
     UNDEFINED = "undefined"
+    IDLE = "idle"
+    TILE = "tile"
+    RAGGED = "ragged"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class DrawnCell:
     key: str = ""
     """Cells with one key are partners."""
     tip: str = ""
+    shade: int = 0
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,12 @@ class Panel:
     marked: Coordinates | None = None
     spans: tuple[str | None, ...] = ()
     """A bar for each level of cancelling spans: its caption, "" to go on, or None for no bar."""
+    names: tuple[str, ...] = ()
+    ticks: tuple[Mapping[int, str], ...] = ()
+    """For an excerpt, what stands by each row and column. Some of its cells may be left out."""
+
+    def tick(self, axis: int, index: int) -> str:
+        return self.ticks[axis][index] if self.ticks else str(index)
 
 
 @dataclass(frozen=True)
@@ -68,6 +78,16 @@ class Picture:
     """In a strip, each panel is made from the one before it."""
     memory: Panel | None = None
     listings: list[Listing] = field(default_factory=list)
+    overview: Panel | None = None
+    """It stands beside the strips."""
+
+
+def index_text(index: Iterable[int]) -> str:
+    return f"[{', '.join(map(str, index))}]"
+
+
+def joined(parts: Iterable[object]) -> str:
+    return ",".join(map(str, parts))
 
 
 def with_gaps(shown: Coordinates, extent: int) -> list[int | None]:

@@ -23,15 +23,18 @@ from layoutir.diagrams.scene import (
     words,
 )
 
-MARGIN = 14
+MARGIN, OVERVIEW_WIDTH = 14, 150
 _WIDTH, _LEAST_WIDTH, _ARROW = 960, 560, 30
 _ROW, _MOST_LETTERS = 26, 60
-_INDEXED = (Kind.PROMISED, Kind.DROPPED)
+_INDEXED = (Kind.PROMISED, Kind.DROPPED, Kind.IDLE)
 _LEGEND = {
     Kind.PADDING: "padding",
     Kind.UNDEFINED: "undefined",
     Kind.PROMISED: "promised to be padding",
     Kind.DROPPED: "dropped later",
+    Kind.IDLE: "not accessed",
+    Kind.TILE: "whole tile",
+    Kind.RAGGED: "ragged tile",
 }
 
 
@@ -49,15 +52,15 @@ def _arrow(y: float) -> Drawing:
     return Drawing(_ARROW).put(0, y, Line(((3, 0), (21, 0)), thickness=1.5)).put(0, y, head)
 
 
-def _strip(panels: Sequence[Panel]) -> Drawing:
+def _strip(panels: Sequence[Panel], text_width: float = 230) -> Drawing:
     grids = [grid_of(panel, _WIDTH / 2) for panel in panels]
     if len(panels) <= 2 and sum(grid.width for grid in grids) > _WIDTH:
         grids = [grid_of(panel, _WIDTH) for panel in panels]
     heads = [
         stacked(
             [
-                _paragraph(panel.title, max(grid.width, 230), 12, is_bold=True),
-                _paragraph(panel.subtitle, max(grid.width, 230), 11, "faint"),
+                _paragraph(panel.title, max(grid.width, text_width), 12, is_bold=True),
+                _paragraph(panel.subtitle, max(grid.width, text_width), 11, "faint"),
             ]
         )
         for panel, grid in zip(panels, grids, strict=True)
@@ -101,11 +104,10 @@ def _listing(listing: Listing) -> Drawing:
 
 
 def _legend(picture: Picture) -> Drawing:
-    kinds = {
-        cell.kind for panel in itertools.chain(*picture.strips) for cell in panel.cells.values()
-    }
+    panels = [*itertools.chain(*picture.strips), *filter(None, [picture.overview])]
+    kinds = {cell.kind for panel in panels for cell in panel.cells.values()}
     keys = [
-        (DrawnCell(kind, "i" * (kind in _INDEXED)), text)
+        (DrawnCell(kind, "i" * (kind in _INDEXED), int(kind is Kind.RAGGED)), text)
         for kind, text in _LEGEND.items()
         if kind in kinds
     ]
@@ -127,13 +129,17 @@ def _legend(picture: Picture) -> Drawing:
 
 def page_of(picture: Picture) -> Drawing:
     body = [_strip(strip) for strip in picture.strips]
+    if picture.overview:
+        body = [beside([_strip([picture.overview], OVERVIEW_WIDTH), stacked(body, 12)], 20)]
     body.append(beside(map(_listing, picture.listings), 30))
-    width = min(max(_LEAST_WIDTH, *(block.width for block in body)), _WIDTH)
+    longest = max(map(len, picture.notes), default=0) * 11 * ADVANCE
+    width = min(
+        max(_LEAST_WIDTH, min(longest + 8, _WIDTH * 0.85), *(block.width for block in body)), _WIDTH
+    )
     if memory := picture.memory:
         head = beside([words(memory.title, is_bold=True), words(memory.subtitle, role="faint")], 10)
         body.append(stacked([head, grid_of(memory, width)], 3))
     notes = (_paragraph(note, width, 11, "faint") for note in picture.notes)
     head = stacked([_paragraph(picture.title, width, 14, is_bold=True), *notes], 1)
     page = stacked([head, *body, _legend(picture)], 14)
-    # The bottom margin has room for a line about the cell under the pointer.
-    return Drawing(page.width + 2 * MARGIN, page.height + 2 * MARGIN + 14).put(MARGIN, MARGIN, page)
+    return Drawing(page.width + 2 * MARGIN, page.height + 2 * MARGIN).put(MARGIN, MARGIN, page)

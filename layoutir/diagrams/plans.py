@@ -9,12 +9,10 @@ from dataclasses import replace
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr
 from layoutir.arith.sizes import constant_shape, with_values
-from layoutir.diagrams.chains import sizes_text
 from layoutir.diagrams.elision import shown_indices
-from layoutir.diagrams.examples import example_sizes
+from layoutir.diagrams.examples import example_sizes, sizes_text
 from layoutir.diagrams.following import values_at
-from layoutir.diagrams.model import Coordinates, DrawnCell, Kind, Panel, Picture
-from layoutir.diagrams.stages import index_text
+from layoutir.diagrams.model import Coordinates, DrawnCell, Kind, Panel, Picture, index_text
 from layoutir.ir.access import axes
 from layoutir.plan import Box, Plan
 

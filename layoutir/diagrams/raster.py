@@ -49,12 +49,19 @@ def _square(image: Any, x: int, y: int, square: Square) -> None:
     for start in range(0, width + height, 8 * _SCALE) if is_hatched else ():
         pen.line([(start, 0), (start - height, height)], _ink("frame"), 3)
     pen.rectangle((0, 0, width, height), outline=_ink("faint"))
-    ink = ON_TINT if kind in (Kind.DATA, Kind.PADDING) else _ink("faint")
+    for start in (
+        range(3 * _SCALE, max(width, height), 5 * _SCALE) if kind is Kind.UNDEFINED else ()
+    ):
+        end = start + 2 * _SCALE - 1
+        for y_edge, x_edge in ((0, 0), (height, width)):
+            pen.line((start, y_edge, end, y_edge), _ink("card"))
+            pen.line((x_edge, start, x_edge, end), _ink("card"))
+    ink = ON_TINT if square.tint or kind is Kind.PADDING else _ink("faint")
     pen.text((width / 2, height / 2), square.label, ink, _font(CELL_FONT, False), "mm")
     image.paste(tile, (x, y))
 
 
-def render(page: Drawing) -> bytes:
+def render(page: Drawing, is_compact: bool = False) -> bytes:
     image = Image.new(
         "RGB", (round(page.width * _SCALE), round(page.height * _SCALE)), _ink("card")
     )
@@ -70,6 +77,14 @@ def render(page: Drawing) -> bytes:
             box = x, y, x + shape.width * _SCALE, y + shape.height * _SCALE
             pen.rectangle(box, shape.tint, _ink(shape.role), round(shape.thickness * _SCALE))
         else:
-            pen.text((x, y), shape.text, _ink(shape.role), _font(shape.size, shape.is_bold), "ls")
+            font = _font(shape.size, shape.is_bold)
+            # Pillow's own font has no arrow.
+            text = shape.text if isinstance(font.path, str) else shape.text.replace("→", "->")
+            pen.text((x, y), text, _ink(shape.role), font, "ls")
+    image = (
+        image.quantize(dither=Image.Dither.NONE, method=Image.Quantize.FASTOCTREE)
+        if is_compact
+        else image
+    )
     image.save(file := io.BytesIO(), "PNG")
     return file.getvalue()

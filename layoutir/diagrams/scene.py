@@ -20,7 +20,11 @@ INKS = {
     "mark": ("#c2410c", "#ff8a4c"),
 }
 ON_TINT = "#111111"
+# How far each shade of a tint goes toward white, or if it is negative, toward black.
+_SHADES = (0, -0.14, 0.6, -0.27)
 CELL_HEIGHT, CELL_FONT = 22, 11
+# What a notebook shows at once, in a window of 1440 by 900.
+SCREEN_WIDTH, SCREEN_HEIGHT = 1000, 680
 # The width of a monospaced letter, as a share of its size.
 ADVANCE = 0.61
 
@@ -58,7 +62,11 @@ class Square:
 
     @property
     def tint(self) -> str | None:
-        return TINTS[self.cell.colour % len(TINTS)] if self.cell.kind is Kind.DATA else None
+        if self.cell.kind not in (Kind.DATA, Kind.TILE, Kind.RAGGED):
+            return None
+        tint, shade = TINTS[self.cell.colour % len(TINTS)], _SHADES[self.cell.shade]
+        mixed = (round(x + shade * (255 - x if shade > 0 else x)) for x in bytes.fromhex(tint[1:]))
+        return f"#{bytes(mixed).hex()}"
 
     @property
     def label(self) -> str:

@@ -14,11 +14,12 @@ from layoutir.arith.sizes import constant_shape, row_major_strides
 from layoutir.caching import cached_property
 from layoutir.diagrams.elision import shown_indices
 from layoutir.diagrams.following import landings, origins, values_at
-from layoutir.diagrams.model import Coordinates, DrawnCell, Kind, Panel
-from layoutir.diagrams.overlays import COLUMN_CELLS, Overlay
+from layoutir.diagrams.model import Coordinates, DrawnCell, Kind, Panel, index_text, joined
+from layoutir.diagrams.overlays import Addressing, Overlay
 from layoutir.errors import LayoutError
 from layoutir.ir.chain import Chain
 from layoutir.ir.values import Constant, Value
+from layoutir.layouts.digits import flat_index
 
 LABELS = ("logical", "physical")
 _LONGEST_TILE = 130
@@ -27,15 +28,7 @@ _CELL_BYTES = 200
 _LETTERS_ACROSS, _MOST_COLUMNS = 170, 32
 
 
-def index_text(index: Coordinates) -> str:
-    return f"[{', '.join(map(str, index))}]"
-
-
-def flat(index: Coordinates, shape: Coordinates) -> int:
-    return sum(i * stride for i, stride in zip(index, row_major_strides(shape), strict=True))
-
-
-def _unflattened(offset: int, shape: Coordinates) -> Coordinates:
+def unflattened(offset: int, shape: Coordinates) -> Coordinates:
     return tuple(
         offset // stride % n for stride, n in zip(row_major_strides(shape), shape, strict=True)
     )
@@ -100,7 +93,7 @@ class ChainStages:
         first, last = self.shapes[0], self.shapes[-1]
         is_last = stage == len(self.shapes) - 1 and stage > 0
         here = f"{self._names[1] if is_last else f'stage {stage}'} {index_text(index)}"
-        offset = None if place is None else flat(place, last)
+        offset = None if place is None else flat_index(place, last)
         if not isinstance(held, tuple):
             value = str(held) if self._shows_values and isinstance(held, Constant) else ""
             kind = Kind.PADDING if isinstance(held, Constant) else Kind.UNDEFINED
@@ -108,15 +101,37 @@ class ChainStages:
         tip = f"{self._names[0]} {index_text(held)}" + f" → {here}" * (stage > 0 and not is_last)
         if place is not None and self._chain.ops:
             tip += f" → {self._names[1]} {index_text(place)}, offset {offset}"
-        label = self._number(held[0], first[0]) if len(held) == 1 else ",".join(map(str, held))
-        colour = self._colour(held)
-        if self._overlay and offset is not None:
-            number, colour, words = self._overlay.of(offset)
-            label, tip = self._number(number, 1), f"{tip}, {words}"
-        elif self._overlay or self._label == "physical":
+        label = self._number(held[0], first[0]) if len(held) == 1 else joined(held)
+        if self._overlay or self._label == "physical":
             label = "--" if offset is None else self._number(offset, math.prod(last))
         tip += "" if kind is Kind.DATA else f", {kind.value}"
-        return DrawnCell(kind, label or "()", colour, str(flat(held, first)), tip)
+        cell = DrawnCell(kind, label or "()", self._colour(held), str(flat_index(held, first)), tip)
+        offset = flat_index(held, first) if self._overlay and self._is_selection else offset
+        return (
+            self._addressing.over(cell, offset) if self._addressing and offset is not None else cell
+        )
+
+    @cached_property
+    def _is_selection(self) -> bool:
+        """If cells are dropped or copied, only the input gives each one address."""
+        shape = self.shapes[0]
+        probes = [x for axis in range(len(shape)) for x in self._line(axis, _LONGEST_TILE)]
+        places = landings(self._chain.ops, [*probes, tuple(n - 1 for n in shape)] if probes else [])
+        return places is None or None in places
+
+    @cached_property
+    def _addressing(self) -> Addressing | None:
+        if self._overlay is None:
+            return None
+        indexed, stored = (self.shapes[k] for k in ((-1, 0) if self._is_selection else (0, -1)))
+
+        def offsets_of(cells: Sequence[Coordinates]) -> list[int]:
+            found: Sequence[object] = (origins if self._is_selection else landings)(
+                self._chain.ops, cells
+            ) or []
+            return [flat_index(x, stored) if isinstance(x, tuple) else -1 for x in found]
+
+        return Addressing(self._overlay, indexed, offsets_of)
 
     def _promised(self, cells: Sequence[Coordinates]) -> list[bool]:
         with suppress(LayoutError):
@@ -156,14 +171,15 @@ class ChainStages:
         return max(cells * _CELL_BYTES // (_CELL_BYTES + 2 * letters), 1)
 
     def panel(
-        self, stage: int, title: str, most_cells: int, marked: Coordinates | None = None
+        self, stage: int, title: str, most_cells: int | None, marked: Coordinates | None = None
     ) -> Panel:
+        """Without `most_cells`, it is whole."""
         shape = self.shapes[stage]
         marks = [*([] if marked is None else [marked]), *self._landmarks(stage)]
         first, last = (tuple(max(n - 1, 0) for n in self.shapes[k]) for k in (0, -1))
         label = self._cell(0, first, first, last, Kind.DATA).label
         columns = min(max(_LETTERS_ACROSS // (len(label) + 1), 6), _MOST_COLUMNS)
-        shown = shown_indices(shape, self._affordable(most_cells), marks, columns)
+        shown = shown_indices(shape, most_cells and self._affordable(most_cells), marks, columns)
         cells = self.cells(stage, list(itertools.product(*shown)))
         return Panel(title, shape, shown, cells, str(shape), () if stage else self._periods, marked)
 
@@ -171,9 +187,9 @@ class ChainStages:
         """The output, in the order of its addresses."""
         shape, stage = self.shapes[-1], len(self.shapes) - 1
         total = math.prod(shape)
-        marks = [(flat(cell, shape),) for cell in self._landmarks(stage)]
+        marks = [(flat_index(cell, shape),) for cell in self._landmarks(stage)]
         (offsets,) = shown_indices((total,), self._affordable(_MEMORY_CELLS), marks)
-        cells = self.cells(stage, [_unflattened(offset, shape) for offset in offsets]).values()
+        cells = self.cells(stage, [unflattened(offset, shape) for offset in offsets]).values()
         by_offset: dict[Coordinates, DrawnCell] = {
             (k,): cell for k, cell in zip(offsets, cells, strict=True)
         }
@@ -181,8 +197,7 @@ class ChainStages:
         return replace(panel, periods=shape[-1:] if shape[1:] else ())
 
     def overlay_note(self) -> list[str]:
-        if self._overlay is None or not self.shapes[0]:
-            return []
-        column = self._line(max(len(self.shapes[0]) - 2, 0), COLUMN_CELLS)
-        places = landings(self._chain.ops, column) or []
-        return [self._overlay.note([flat(x, self.shapes[-1]) for x in places if x is not None])]
+        column = (
+            "a column of the output, from the input," if self._is_selection else "a logical column"
+        )
+        return self._addressing.notes(column) if self._addressing else []

@@ -7,7 +7,6 @@ import html
 import re
 
 from layoutir.diagrams.model import Kind
-from layoutir.diagrams.page import MARGIN
 from layoutir.diagrams.scene import (
     CELL_FONT,
     CELL_HEIGHT,
@@ -25,12 +24,22 @@ _FONTS = "ui-monospace,'DejaVu Sans Mono',Menlo,Consolas,monospace"
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 _DARK_PAGES = '[data-jp-theme-light="false"]', ".vscode-dark"
 _LIGHT_PAGES = ':not([data-jp-theme-light="true"] *):not(.vscode-light *)'
-_ON_HOVER = (
-    "var cell=event.target.closest('.cell'),key=cell&&cell.dataset.key;"
-    "this.querySelectorAll('.cell').forEach(function(other){"
-    "other.classList.toggle('lit',other===cell||!!key&&other.dataset.key===key)});"
-    "this.querySelector('.readout').textContent=cell?cell.firstChild.textContent:''"
-)
+# The readout stays by the pointer, away from the partners. Any event but a move hides it.
+_ON_POINTER = """var svg=this,cell=event.type=='mousemove'&&event.target.closest('.cell');
+var key=cell&&cell.dataset.key,box=svg.lastChild,text=box.lastChild;
+svg.querySelectorAll('.cell').forEach(function(other){
+other.classList.toggle('lit',other===cell||!!key&&other.dataset.key===key)});
+text.textContent=cell?cell.firstChild.textContent:'';
+box.setAttribute('visibility',text.textContent?'visible':'hidden');
+if(!cell)return;
+var at=new DOMPoint(event.clientX,event.clientY).matrixTransform(svg.getScreenCTM().inverse());
+var page=svg.viewBox.baseVal,width=text.getComputedTextLength()+12,fit=Math.min(1,page.width/width);
+var above=[...svg.querySelectorAll('.lit')].some(other=>other.getBBox().y<cell.getBBox().y);
+var x=Math.max(0,Math.min(at.x+12,page.width-width)),y=at.y+(at.y<44||above?22:-38);
+box.firstChild.setAttribute('width',width);
+box.setAttribute('transform','translate('+x+' '+y+') scale('+fit+')');
+svg.hide=svg.hide||function(){svg.dispatchEvent(new MouseEvent('mouseleave'))};
+window.addEventListener('scroll',svg.hide,{capture:true,once:true})""".replace("\n", "")
 
 
 def xml_safe(text: str) -> str:
@@ -118,7 +127,10 @@ def render(page: Drawing, title: str) -> str:
     hatch = f"hatch-{hashlib.sha256(others.encode()).hexdigest()[:6]}"
     squares = "\n".join(_square(x, y, s, hatch) for x, y, s in shapes if isinstance(s, Square))
     cells = {"text_anchor": "middle", "fill": ON_TINT, "stroke": "#7b8490", "pointer_events": "all"}
-    readout = _paint("fill", "mark") | {"class": "readout f-mark"}
+    readout = (
+        _tag("rect", height=22, rx=4, **_paint("fill", "ink")),
+        _tag("text", "", x=6, y=15, font_size=11, **_paint("fill", "card")),
+    )
     return _tag(
         "svg",
         _tag("style", _style()),
@@ -126,7 +138,7 @@ def render(page: Drawing, title: str) -> str:
         _tag("rect", width=width, height=height, rx=6, **_paint("fill", "card")),
         _tag("g", squares, font_size=CELL_FONT, stroke_width=0.7, **cells),
         _tag("g", others, pointer_events="none"),
-        _tag("text", "", x=MARGIN, y=height - 9, font_size=11, **readout),
+        _tag("g", *readout, class_="readout", visibility="hidden", pointer_events="none"),
         xmlns="http://www.w3.org/2000/svg",
         class_="layoutir",
         width=width,
@@ -136,8 +148,16 @@ def render(page: Drawing, title: str) -> str:
         role="img",
         aria_label=title[:500],
         style="max-width:100%;height:auto",
-        onmouseover=_ON_HOVER,
+        onmousemove=_ON_POINTER,
+        onmouseleave="this.onmousemove(event)",
     )
+
+
+def over_still(svg: str, png: str, width: int, title: str) -> str:
+    """HTML that shows a PNG, given in base 64, and puts the SVG in its place if scripts may run."""
+    still = _tag("img", src=f"data:image/png;base64,{png}", width=width, alt=title[:200])
+    held = svg.replace("&", "&amp;").replace("'", "&#39;")
+    return f"<div>{still[:-2]} data-svg='{held}' onload=\"this.outerHTML=this.dataset.svg\"/></div>"
 
 
 def as_page(svg: str, title: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from layoutir.diagrams.model import Coordinates, DrawnCell, Kind, Listing, Panel, Picture, with_gaps
 
@@ -17,6 +17,23 @@ def _boxed(title: str, lines: Sequence[str]) -> list[str]:
     width = max(len(title) + 2, *map(len, lines), 0)
     top = f"┌{f'─ {title} ' if title else ''}".ljust(width + 3, "─")
     return [f"{top}┐", *(f"│ {line.ljust(width)} │" for line in lines), f"└{'─' * (width + 2)}┘"]
+
+
+def _excerpt(panel: Panel, labels: Mapping[Coordinates, str]) -> Iterator[str]:
+    """With the names and indices of its axes."""
+    rows, columns = (with_gaps(*axis) for axis in zip(panel.shown, panel.shape, strict=True))
+    table = [
+        [
+            panel.names[0],
+            *(".." if j is None else panel.tick(1, j) for j in columns),
+            panel.names[1],
+        ]
+    ]
+    for i in rows:
+        cells = ("" if i is None or j is None else labels.get((i, j), "") for j in columns)
+        table.append([":" if i is None else panel.tick(0, i), *cells, ""])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return (" ".join(map(str.rjust, line, widths)) for line in table)
 
 
 def _grids(panel: Panel, text_of: Callable[[DrawnCell], str]) -> Iterator[str]:
@@ -32,6 +49,8 @@ def _grids(panel: Panel, text_of: Callable[[DrawnCell], str]) -> Iterator[str]:
 
     if not labels or not panel.shape:
         yield labels.get((), "no cells")
+    elif panel.ticks:
+        yield from _excerpt(panel, labels)
     elif len(panel.shape) == 1:
         cells, count = row(()), (_WIDTH - 3) // (width + 1)
         period = panel.periods[0] if panel.periods and 0 < panel.periods[0] <= count else 1
@@ -53,7 +72,9 @@ def _listed(listing: Listing) -> list[str]:
 
 
 def render(picture: Picture, is_ascii: bool) -> str:
-    panels = [*itertools.chain(*picture.strips), *filter(None, [picture.memory])]
+    panels = list(
+        filter(None, [picture.overview, *itertools.chain(*picture.strips), picture.memory])
+    )
     cells = [cell for panel in panels for cell in panel.cells.values()]
     values = dict.fromkeys(cell.label for cell in cells if cell.kind is Kind.PADDING)
     marks = {
@@ -61,7 +82,9 @@ def render(picture: Picture, is_ascii: bool) -> str:
     }
 
     def text_of(cell: DrawnCell) -> str:
-        return {Kind.PADDING: marks.get(cell.label, ""), Kind.UNDEFINED: "??"}.get(
+        if cell.kind in (Kind.TILE, Kind.RAGGED):
+            return cell.label or "#+"[cell.kind is Kind.RAGGED]
+        return {Kind.IDLE: "-", Kind.PADDING: marks.get(cell.label, ""), Kind.UNDEFINED: "??"}.get(
             cell.kind, cell.label
         )
 
@@ -78,6 +101,8 @@ def render(picture: Picture, is_ascii: bool) -> str:
         f"{mark} is padding{value and f' that holds {value}'}" for value, mark in marks.items()
     ]
     legend += ["?? is undefined"] * any(cell.kind is Kind.UNDEFINED for cell in cells)
+    legend += ["- is not accessed"] * any(cell.kind is Kind.IDLE for cell in cells)
+    legend += ["# is a whole tile, and + a ragged one"] * bool(picture.overview)
     legend += ["* copies, and ~ is a view"] * bool(picture.listings)
     text = "\n".join([*lines, *filter(None, ["; ".join(legend)])])
     return _as_ascii(text) if is_ascii else text

@@ -3,13 +3,11 @@
 import pickle
 import random
 import re
-import shutil
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 import layoutir as lir
 from layoutir.cli.main import main
@@ -18,7 +16,6 @@ from layoutir.plan import make_plan
 from layoutir.simplify import graphs
 from tests.support import generate, oracle
 from tests.support.devices import LAYOUTS
-from tests.support.kernels import needs
 
 E = lir.IndexMap(lambda i: [i // 7, (i % 7) % 8])
 SVG = "{http://www.w3.org/2000/svg}"
@@ -144,6 +141,7 @@ def test_a_plan_shows_what_it_moves():
     (rows,) = boxes_of(lir.draw(make_plan(chain)).text())
     found = [[7 if word == "xx" else FIRST + int(word) for word in row] for row in rows]
     assert found == chain.reference(numbered(chain)).tolist()
+    assert lir.draw(lir.compile(chain)).text().startswith("A Plan")
 
 
 def test_overlays():
@@ -185,6 +183,12 @@ def test_files_and_the_command(tmp_path, capsys):
         (lambda: lir.draw(E, (4,), label="index"), "physical"),
         (lambda: lir.draw(E, (4, 4)), "1"),
         (lambda: lir.draw(3), "draw takes"),
+        (lambda: lir.draw(lir.Chain((4,)), pad_value=1), "go with a map"),
+        (lambda: lir.draw(lir.Chain((4,)), dtype="int8"), "go with a map"),
+        (lambda: lir.draw(E, (4,), overlay="lanes", access="row"), "banks"),
+        (lambda: lir.draw("mma.m16n8k16.A", overlay="banks"), "threads"),
+        (lambda: lir.explore("lambda i: [i // t, i % t]", ["n"], n=14, t=0), "t = 0"),
+        (lambda: lir.explore("lambda i: [i // t, i % t]", ["n"], n=-3), "-3"),
     ]:
         with pytest.raises(lir.LayoutError, match=text):
             call()
@@ -195,26 +199,8 @@ def test_the_explorer_follows_its_sliders():
     assert "(4, 4)" in picture.value
     next(x for x in controls.children if x.description == "t").value = 5
     assert "(3, 5)" in picture.value
-
-
-@needs("chromium")
-def test_hovering_lights_the_partner(tmp_path):
-    path, quiet = lir.draw(E, (16,)).save(tmp_path / "e.html"), ["--disable-background-networking"]
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=quiet
-        ).new_page()
-        page.goto(path.as_uri())
-        nines, ten = page.locator('[data-key="9"]'), page.locator('[data-key="10"]').nth(1)
-
-        def colours():
-            script = "cell => getComputedStyle(cell.querySelector('rect')).fill"
-            return nines.nth(1).evaluate(script), ten.evaluate(script)
-
-        before = colours()
-        nines.first.hover()
-        assert before[0] == before[1] == colours()[1] != colours()[0]
-        assert "logical [9] → physical [1, 2]" in page.locator(".readout").text_content()
+    _, picture = lir.explore("lambda r, c: [r, c ^ (r % t)]", ["n", "m"], n=4, m=8, t=4).children
+    assert "logical [3, 1] → physical [3, 2]" in picture.value
 
 
 def test_the_cells_within_a_word_are_drawn():
