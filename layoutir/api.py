@@ -161,7 +161,7 @@ def compile(
 ) -> Kernel:
     """A kernel that runs a `chain` or `PrimFunc` in one pass. A tuple gives a tuple of results.
 
-    The `target` is "cpu", "cuda" or "hexagon", and `arch` names its processor, as "x86-64-v3",
+    The `target` is "cpu", "cuda", "hexagon" or "webgpu". `arch` names a processor: "x86-64-v3",
     "sm_90" and "v73" do. `threads` is the most that a CPU call may use; by default, all of the
     caller's cores. With `verify`, all code is built from Plans that are proved to equal the chain.
     `tune` times other CPU schedules for a few seconds, at usual sizes or at those that it gives,

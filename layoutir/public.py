@@ -3,7 +3,7 @@
 # Inside an elementwise function, NumPy's own functions work on cells.
 from numpy import ceil, clip, floor, maximum, minimum, rint, round, sqrt, trunc, where
 
-from layoutir import layouts
+from layoutir import layouts, webgpu
 from layoutir.api import compile, lift, lower, minimize, prove_equivalent, prove_identity, relayout
 from layoutir.arith.expr.tracing import ceildiv
 from layoutir.diagrams import draw, explore
@@ -90,6 +90,7 @@ __all__ = [
     "trace",
     "trunc",
     "undef",
+    "webgpu",
     "where",
     "xla_gather",
 ]

@@ -65,13 +65,17 @@ def check_apart(out: Cells, others: Iterable[tuple[str, Cells]]) -> None:
             )
 
 
+def are_in_range(table: Any, limits: Sequence[IntLike], values: Mapping[Expr, int]) -> bool:
+    """Whether each index suits even the shortest of these axes."""
+    least = min(evaluate(ex.as_expr(limit), values) for limit in limits)
+    return 0 in table.shape or bool(-least <= int(table.min()) <= int(table.max()) < least)
+
+
 def check_indices(signature: Signature, tables: Sequence[Any], values: Mapping[Expr, int]) -> None:
     """Arrays on a GPU come to the host only if one seems out of range."""
     for table, limits in zip(tables, signature.limits.values(), strict=True):
-        if limits and 0 not in table.shape:
-            least = min(evaluate(ex.as_expr(limit), values) for limit in limits)
-            if not -least <= int(table.min()) <= int(table.max()) < least:
-                signature.check_ranges(list(map(arrays.on_host, tables)), values)
+        if limits and not are_in_range(table, limits, values):
+            signature.check_ranges(list(map(arrays.on_host, tables)), values)
 
 
 class Binder:

@@ -33,7 +33,7 @@ class Kernel(NotAnArray, ABC):
     """
 
     target: str
-    """One of CPU, CUDA and Hexagon."""
+    """One of CPU, CUDA, Hexagon and WebGPU."""
     chain: Chain
     inputs: tuple[str, ...]
     """The names of the tensors that a call takes, in order."""
@@ -59,7 +59,7 @@ class Kernel(NotAnArray, ABC):
     @property
     @abstractmethod
     def source(self) -> str:
-        """The assembly code, or the CUDA source."""
+        """The assembly code, or the source in CUDA or WGSL."""
 
     @built_property
     def prim_func(self) -> PrimFunc:

@@ -41,6 +41,8 @@ class Target:
 
     def emulate(self, module: Any, arguments: Sequence[Any], sanitize: str | None) -> Emulated:
         """Run the module's `main`, as TVM compiles it. The package's `scheduled` module does so."""
+        if self.name == "webgpu":
+            raise LayoutError("a TVM schedule can be emulated for CUDA or Hexagon, not for WebGPU")
         result: Emulated = self._module("scheduled").emulate(module, arguments, sanitize)
         return result
 
@@ -52,6 +54,7 @@ TARGETS = {
         Target("cpu", "CpuKernel", ("threads", "arch", "tune", "progress"), {"kind": "llvm"}),
         Target("cuda", "CudaKernel", ("arch",), {"kind": "cuda", "arch": "sm_80"}),
         Target("hexagon", "HexagonKernel", ("arch",), {"kind": "llvm", **_HVX}),
+        Target("webgpu", "WebGpuKernel", (), {"kind": "webgpu"}),
     )
 }
 

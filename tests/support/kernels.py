@@ -4,7 +4,9 @@ import ctypes
 import mmap
 import os
 import shutil
+import sys
 from dataclasses import astuple, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -71,6 +73,14 @@ def needs(*programs):
     """Skips where a program is missing, except in CI, where the test then fails."""
     missing = [program for program in programs if not shutil.which(program)]
     return pytest.mark.skipif(bool(missing) and not os.environ.get("CI"), reason=f"needs {missing}")
+
+
+def needs_webgpu():
+    """As `needs`, for a driver."""
+    has_driver = sys.platform == "darwin" or any(Path("/usr/share/vulkan/icd.d").glob("*.json"))
+    return pytest.mark.skipif(
+        not (has_driver or os.environ.get("CI")), reason="needs a Vulkan driver"
+    )
 
 
 def random_view(rng, shape, dtype):

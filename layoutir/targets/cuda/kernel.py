@@ -95,7 +95,7 @@ class CudaKernel(OffloadKernel[CudaCode]):
     @cached_property
     def tir(self) -> IRModule:
         """An `IRModule` with a device function for each route, on row-major arrays."""
-        from layoutir.targets.cuda.codegen import module_of
+        from layoutir.targets.gpu.codegen import module_of
 
         return module_of(self._binder.row_major, self._usual.routes, NAME)
 

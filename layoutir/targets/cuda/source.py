@@ -9,7 +9,7 @@ from layoutir.arith import expr as ex
 from layoutir.runtime.arrangement import Arrangement
 from layoutir.targets import c_text
 from layoutir.targets.c_text import formula, identifier
-from layoutir.targets.cuda import codegen
+from layoutir.targets.gpu import codegen
 from layoutir.targets.gpu.program import DST_ADDRESS, SRC_ADDRESS, THREADS, GpuRoute, kernel_name
 from layoutir.tir.emit.gpu_builder import cuda_source
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -18,6 +18,7 @@ from layoutir.plan.shuffles import Splice
 THREADS, WARP = 256, 32
 WORD, SECTOR = 4, 32
 MOST_BLOCKS = 2**31 - 1
+MOST_SHARED_BYTES = 40 << 10
 
 THREAD = ex.index_var("thread")
 SRC_ADDRESS, DST_ADDRESS = ex.size_var("src.address"), ex.size_var("dst.address")
@@ -94,6 +95,27 @@ class Barrier:
 
 Computation = Permute | SpliceWords | PutField
 Statement = Transfer | Computation | UnrolledLoop | Branch | Barrier
+
+
+def every_statement(body: Sequence[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        yield from every_statement(
+            [*getattr(statement, "body", ()), *getattr(statement, "otherwise", ())]
+        )
+
+
+def own_formulas(statement: Statement) -> list[Expr]:
+    """Those that it computes, apart from its body and from places in the registers."""
+    found: list[IntLike] = []
+    if isinstance(statement, Transfer):
+        places = (x for x in (statement.target, statement.source) if isinstance(x, Place))
+        found = [statement.when, *(x.offset + x.byte for x in places if x.space != "registers")]
+    elif isinstance(statement, Branch):
+        found = [statement.condition]
+    elif isinstance(statement, PutField):
+        found = [statement.place, statement.flip]
+    return list(map(ex.as_expr, found))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,14 @@ from layoutir.runtime.arrangement import Arrangement
 from layoutir.runtime.index_tables import made_up_indices
 from layoutir.targets.gpu import direct, fields
 from layoutir.targets.gpu.counting import Sample, count
-from layoutir.targets.gpu.program import DST_ADDRESS, SRC_ADDRESS, WORD, GpuRoute, Part
+from layoutir.targets.gpu.program import (
+    DST_ADDRESS,
+    MOST_SHARED_BYTES,
+    SRC_ADDRESS,
+    WORD,
+    GpuRoute,
+    Part,
+)
 from layoutir.targets.gpu.tiling import through_shared_memory
 from layoutir.targets.offload import aligned_origins
 
@@ -44,8 +51,9 @@ def _merit_of_tiles(sample: Sample, part: Part) -> float:
 
 
 class _Scheduler:
-    def __init__(self, arrangement: Arrangement) -> None:
+    def __init__(self, arrangement: Arrangement, most_shared_bytes: int) -> None:
         self._arrangement, self._itemsize = arrangement, arrangement.itemsize
+        self._most_shared_bytes = most_shared_bytes
 
     def _on_sizes(self, part: Part) -> Expr:
         return ex.substitute(part.when, _ALIGNED | aligned_origins(self._arrangement))
@@ -74,7 +82,9 @@ class _Scheduler:
         is_narrow = itemsize < WORD and plain is not options[0] and plain in options[-2:]
         if (merit >= _GOOD and not is_narrow) or not (reach := self._arrangement.reach(box)):
             return plain
-        tiled = through_shared_memory(box, itemsize, reach, sample, hopeful)
+        tiled = through_shared_memory(
+            box, itemsize, reach, sample, hopeful, self._most_shared_bytes
+        )
         margin = 1 / _MARGIN if is_narrow else _MARGIN
         return (
             tiled
@@ -101,11 +111,14 @@ class _Scheduler:
         )
 
 
-def make_routes(arrangement: Arrangement) -> tuple[list[Plan], list[GpuRoute]]:
+def make_routes(
+    arrangement: Arrangement, most_shared_bytes: int = MOST_SHARED_BYTES
+) -> tuple[list[Plan], list[GpuRoute]]:
     """The last route takes any sizes, and any addresses that are multiples of the itemsize."""
+    scheduler = _Scheduler(arrangement, most_shared_bytes)
     if arrangement.updated is not None:
-        return _routes_in_place(arrangement)
-    (plans, routes), at_zero = _routes_from_one(arrangement), arrangement.plan_at_zero
+        return _routes_in_place(arrangement, scheduler)
+    (plans, routes), at_zero = _routes_from_one(arrangement, scheduler), arrangement.plan_at_zero
     if at_zero is None:
         return plans, routes
     usual = [replace(route, sizes=from_one(*arrangement.chain.sizes)) for route in routes]
@@ -118,12 +131,11 @@ def _if_it_exists(box: Box, part: Part) -> Part:
     return part if box.when == TRUE else replace(part, grid=(*part.grid, exists))
 
 
-def _routes_of_fields(arrangement: Arrangement) -> tuple[Plan, list[GpuRoute]]:
+def _routes_of_fields(
+    arrangement: Arrangement, scheduler: _Scheduler
+) -> tuple[Plan, list[GpuRoute]]:
     """A tile takes no guard at run time, so ragged edges are cut off. There is no route for all."""
-    plan, scheduler = (
-        arrangement.plan(_MOST_BOXES + len(arrangement.origins)),
-        _Scheduler(arrangement),
-    )
+    plan = arrangement.plan(_MOST_BOXES + len(arrangement.origins))
     largest, routes = max(plan.boxes, key=lambda box: typical(box.cells)), list[GpuRoute]()
     edges = [(box, scheduler.best(box, hopeful=False)) for box in plan.boxes if box is not largest]
     for route in scheduler.routes(largest):
@@ -132,28 +144,31 @@ def _routes_of_fields(arrangement: Arrangement) -> tuple[Plan, list[GpuRoute]]:
     return plan, routes
 
 
-def _routes_in_place(arrangement: Arrangement) -> tuple[list[Plan], list[GpuRoute]]:
+def _routes_in_place(
+    arrangement: Arrangement, scheduler: _Scheduler
+) -> tuple[list[Plan], list[GpuRoute]]:
     """Only cuts can leave cells out, so each box that changes is a part."""
     plan, itemsize = arrangement.plan(), arrangement.itemsize
 
     def widest(box: Box) -> Part:
         if not arrangement.parameters:
-            return _Scheduler(arrangement).best(box, hopeful=False)
+            return scheduler.best(box, hopeful=False)
         return direct.by_vectors(box, itemsize, _WIDTHS[0]) or direct.by_cells(box, itemsize)
 
     ways = (widest, lambda box: direct.by_cells(box, itemsize)) if plan.boxes else ()
     return [plan], [GpuRoute(tuple(_if_it_exists(x, way(x)) for x in plan.boxes)) for way in ways]
 
 
-def _routes_from_one(arrangement: Arrangement) -> tuple[list[Plan], list[GpuRoute]]:
-    most, scheduler = 1 if arrangement.has_free_strides else None, _Scheduler(arrangement)
-    plan = arrangement.plan(most, cuts=False)
+def _routes_from_one(
+    arrangement: Arrangement, scheduler: _Scheduler
+) -> tuple[list[Plan], list[GpuRoute]]:
+    plan = arrangement.plan(1 if arrangement.has_free_strides else None, cuts=False)
     if not plan.boxes:
         return [plan], []
     last = GpuRoute((direct.by_cells(plan.boxes[0], plan.itemsize),))
     try:
         if plan.boxes[0].fields and not arrangement.has_free_strides:
-            in_parts, routes = _routes_of_fields(arrangement)
+            in_parts, routes = _routes_of_fields(arrangement, scheduler)
             return [plan, in_parts], [*routes, last]
         routes = [] if arrangement.has_free_strides else scheduler.routes(plan.boxes[0])
     except LayoutError:

@@ -22,7 +22,7 @@ from layoutir.targets.gpu.staging import Staging, StagingSide
 
 # Bytes in a row. A shifted row of 124 bytes still lies in the 32 words that a warp loads at once.
 _READ_RUNS, _WRITE_RUNS = (128, 124, 256, 252, 512, 64, 32), (128, 256, 64, 32)
-_LEAST_WORDS, _MOST_SHARED_BYTES = 1024, 40 << 10
+_LEAST_WORDS = 1024
 # What a thread loads stays in its registers until all of it has come.
 _MOST_TURNS = 34
 _LONGEST_PERIOD = 256
@@ -177,10 +177,7 @@ def _stagings(
                 _loads(footprint, from_words == FALSE), stores
             ):
                 staging = Staging(footprint, loads, side, k, reach, when)
-                if (
-                    staging.shared_bytes <= _MOST_SHARED_BYTES
-                    and loads.turns * word <= _MOST_TURNS * WORD
-                ):
+                if loads.turns * word <= _MOST_TURNS * WORD:
                     yield a * b * filled**0.15 * (1 - loads.turns / 2000), staging
         if sizes[k] != axes[k].extent:
             return
@@ -198,7 +195,12 @@ def _loads(footprint: Footprint, is_shifted: bool) -> list[tuple[float, StagingS
 
 
 def through_shared_memory(
-    box: Box, itemsize: int, reach: tuple[IntLike, IntLike], sample: Sample, hopeful: bool
+    box: Box,
+    itemsize: int,
+    reach: tuple[IntLike, IntLike],
+    sample: Sample,
+    hopeful: bool,
+    most_bytes: int,
 ) -> Part | None:
     """The best tile that is free of bank conflicts, or else the one with the fewest."""
     if not box.axes or not box.reads:
@@ -207,11 +209,9 @@ def through_shared_memory(
     shapes = dict.fromkeys(
         sizer.sizes(*runs) for runs in itertools.product(_READ_RUNS, _WRITE_RUNS)
     )
-    shapes = {
-        sizes: None for sizes in shapes if math.prod(sizes) * itemsize <= 2 * _MOST_SHARED_BYTES
-    }
+    shapes = {sizes: None for sizes in shapes if math.prod(sizes) * itemsize <= 2 * most_bytes}
     ranked = [pair for sizes in shapes for pair in _stagings(box, itemsize, sizes, reach, hopeful)]
-    ranked.sort(key=lambda pair: -pair[0])
+    ranked = sorted((x for x in ranked if x[1].shared_bytes <= most_bytes), key=lambda x: -x[0])
     good = [staging for merit, staging in ranked[:_TRIES] if merit >= _TOLERANCE * ranked[0][0]]
     thinned = [
         replace(x, stores=replace(x.stores, lanes=n)) for n in _FEWER_LANES for x in good[:3]

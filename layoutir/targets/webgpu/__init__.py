@@ -1,0 +1,1 @@
+"""WebGPU: the GPU schedule as WGSL, run through wgpu on Vulkan, Metal or Direct3D."""

@@ -1,0 +1,268 @@
+"""Routes as one WGSL shader, which picks its route from the sizes in its uniform buffers.
+
+Workgroups take the blocks in turn, so any number of them may be dispatched.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import TRUE, IntLike
+from layoutir.arith.expr.intervals import INF
+from layoutir.runtime.arrangement import Arrangement
+from layoutir.targets import c_text
+from layoutir.targets.gpu.program import (
+    THREAD,
+    THREADS,
+    WORD,
+    Branch,
+    GpuRoute,
+    Part,
+    Permute,
+    Place,
+    PutField,
+    SpliceWords,
+    Statement,
+    Transfer,
+    UnrolledLoop,
+    block_digits,
+    digits_of,
+    every_statement,
+)
+from layoutir.targets.webgpu import formulas
+from layoutir.targets.webgpu.bindings import Binding, Bindings
+
+_VECTOR = 16
+_KEYWORDS = (
+    "alias",
+    "const_assert",
+    "continuing",
+    "diagnostic",
+    "discard",
+    "enable",
+    "loop",
+    "override",
+    "requires",
+    "_",
+)
+_BLOCK, _BLOCK_OF_PART = ex.index_var("block.number"), ex.index_var("block.of_part")
+# Other threads may be writing the rest of the word.
+_STORE_PART = """\
+fn store_part(at: i32, mask: u32, value: u32) {
+  let shift = 8u * u32(at & 3);
+  atomicAnd(&dst[at >> 2u], ~(mask << shift));
+  atomicOr(&dst[at >> 2u], (value & mask) << shift);
+}
+"""
+
+
+def _mask(size: int) -> int:
+    return (1 << 8 * size) - 1
+
+
+class _Shader:
+    def __init__(
+        self, arrangement: Arrangement, routes: Sequence[GpuRoute], bindings: Bindings
+    ) -> None:
+        self._arrangement, self._routes, self._bindings = arrangement, routes, bindings
+        self._parts = [part for route in routes for part in route.parts]
+        moves = [
+            x for part in self._parts for x in every_statement(part.body) if isinstance(x, Transfer)
+        ]
+        loads = [x.size for x in moves if isinstance(x.source, Place) and x.source.space == "src"]
+        stores = [x.size for x in moves if x.target.space == "dst"]
+        stores += loads * ("dst" in bindings.sources)
+        self._units = {"src": min(loads, default=WORD), "dst": min(stores, default=WORD)}
+        self._units["src"] = self._units["dst" if "dst" in bindings.sources else "src"]
+        self._code = formulas.Lines(bindings.tables, arrangement.tables.counts)
+
+    def _is_atomic(self, array: str) -> bool:
+        return array == "dst" and self._units["dst"] < WORD
+
+    def _declaration(self, number: int, binding: Binding) -> str:
+        cell = "vec4<u32>" if self._units.get(binding.name[:3]) == _VECTOR else "u32"
+        cell = (
+            "atomic<u32>"
+            if self._is_atomic(binding.name)
+            else cell
+            if binding.name[:3] in self._units
+            else "i32"
+        )
+        space = {"uniform": "uniform", "storage": "storage, read_write"}.get(
+            binding.type, "storage, read"
+        )
+        array = f"vec4<i32>, {-(-binding.count // 4)}" if binding.count else cell
+        return f"@group(0) @binding({number}) var<{space}> {binding.name}: array<{array}>;"
+
+    def _loader(self) -> list[str]:
+        """An offset's highest bits say which input it is in."""
+        sources, bits = self._bindings.sources, self._bindings.input_bits
+        unit, shift = ("vec4<u32>", 4) if self._units["src"] == _VECTOR else ("u32", 2)
+        cells = [f"{name}[(at & {(1 << bits) - 1}) >> {shift}u]" for name in sources]
+        *others, last = (f"atomicLoad(&{x})" if self._is_atomic(x[:3]) else x for x in cells)
+        tests = (f"  if ((at >> {bits}u) == {k}) {{ return {x}; }}" for k, x in enumerate(others))
+        return [f"fn load(at: i32) -> {unit} {{", *tests, f"  return {last};", "}"]
+
+    def text(self, name: str) -> str:
+        code, shared = self._code, max((part.shared_bytes for part in self._parts), default=0)
+        for size, (array, k) in self._bindings.size_places.items():
+            code.define(size, f"{array}[{k // 4}][{k % 4}]", (0, INF))
+        for size, address in self._bindings.addresses.items():
+            code.define(size, code.of(address), (address, address))
+        registers = max((part.register_bytes for part in self._parts), default=WORD)
+        code.define(THREAD, "i32(thread)", (0, THREADS - 1))
+        code.add(f"var r: array<u32, {registers // WORD}>;")
+        chain = self._arrangement.chain
+        with code.block(f"if ({code.of(ex.any_of(ex.eq(n, 0) for n in chain.output_shape))})"):
+            code.add("return;")
+        for route in self._routes:
+            with code.block(f"if ({code.of(route.when)})"):
+                self._route(route)
+                code.add("return;")
+        builtins = (
+            "workgroup_id) group: vec3<u32>",
+            "num_workgroups) groups: vec3<u32>",
+            "local_invocation_index) thread: u32",
+        )
+        lines = [
+            f"// Generated by layoutir: {c_text.summary(chain)}.",
+            *(self._declaration(*x) for x in enumerate(self._bindings.all)),
+            *[f"var<workgroup> tile: array<u32, {shared // WORD}>;"] * bool(shared),
+            formulas.HELPERS + _STORE_PART * self._is_atomic("dst"),
+            *self._loader(),
+            f"@compute @workgroup_size({THREADS})",
+            f"fn {name}({', '.join(f'@builtin({x}' for x in builtins)}) {{",
+            *code.lines,
+            "}",
+        ]
+        return "\n".join([*lines, ""])
+
+    def _route(self, route: GpuRoute) -> None:
+        code = self._code
+        for size in self._bindings.size_places:
+            code.define(size, code.of(size), (route.least_size, INF))
+        last = code.of(route.blocks)
+        with code.block(f"for (var block = i32(group.x); block < {last}; block += i32(groups.x))"):
+            code.define(_BLOCK, "block", (0, INF))
+            first: IntLike = 0
+            for part in route.parts:
+                with code.block(f"if ({code.of(ex.within(_BLOCK, first, first + part.blocks))})"):
+                    self._part(part, _BLOCK - first)
+                first = first + part.blocks
+
+    def _part(self, part: Part, block: ex.Expr) -> None:
+        self._code.define(_BLOCK_OF_PART, self._code.of(block), (0, INF))
+        digits = digits_of(_BLOCK_OF_PART, part.grid)
+        for index, digit in zip(block_digits(len(digits)), digits, strict=True):
+            self._code.define(index, self._code.of(digit), (0, INF))
+        self._write(part.body)
+        if part.shared_bytes:
+            self._code.add("workgroupBarrier();")
+
+    def _write(self, body: Sequence[Statement]) -> None:
+        code = self._code
+        for step in body:
+            if isinstance(step, UnrolledLoop):
+                with code.block(f"for (var turn = 0; turn < {step.count}; turn++)"):
+                    code.define(step.var, "turn", (0, step.count - 1))
+                    self._write(step.body)
+            elif isinstance(step, Branch):
+                with code.block(f"if ({code.of(step.condition)})"):
+                    self._write(step.body)
+                if step.otherwise:
+                    with code.block("else"):
+                        self._write(step.otherwise)
+            elif isinstance(step, Transfer):
+                with ExitStack() as guard:
+                    if step.when != TRUE:
+                        guard.enter_context(code.block(f"if ({code.of(step.when)})"))
+                    self._store(step.target, step.size, self._words(step.source, step.size))
+            elif isinstance(step, Permute | SpliceWords | PutField):
+                code.add(f"r[{step.target // WORD}] = {self._computed(step)};")
+            else:
+                code.add("workgroupBarrier();")
+
+    def _computed(self, step: Permute | SpliceWords | PutField) -> str:
+        if isinstance(step, PutField):
+            low, xor = (f"u32({self._code.of(x)})" for x in (step.place, step.flip))
+            bits = f"((r[{step.source // WORD}] >> {low}) ^ {xor}) & {(1 << step.width) - 1}u"
+            return f"r[{step.target // WORD}] | (({bits}) << {step.at}u)" if step.at else bits
+        # Bytes that go the same way go together: each term is a word, a shift and a mask.
+        masks, flip, each_byte = dict[tuple[int, int], int](), 0, 0x01010101
+        if isinstance(step, Permute):
+            for lane, pick in enumerate(step.picks):
+                way = pick // WORD, 8 * (lane - pick % WORD)
+                masks[way] = masks.get(way, 0) | 0xFF << 8 * lane
+        else:
+            splice, flip = step.splice, step.splice.flip * each_byte
+            for place, shift, mask in zip(
+                splice.operands, splice.shifts, splice.masks, strict=True
+            ):
+                masks[place // WORD, shift] = (
+                    masks.get((place // WORD, shift), 0) | mask * each_byte
+                )
+        terms = (
+            f"((r[{k}] {'<<' if n > 0 else '>>'} {abs(n)}u) & {mask:#x}u)"
+            for (k, n), mask in masks.items()
+        )
+        return f"({' | '.join(terms)}) ^ {flip:#x}u" if flip else " | ".join(terms)
+
+    def _words(self, source: Place | bytes, size: int) -> list[str]:
+        """Fewer bytes than a word fill its low end."""
+        code, steps = self._code, range(0, size, WORD)
+        if isinstance(source, bytes):
+            return [f"{int.from_bytes(source[k : k + WORD], 'little'):#x}u" for k in steps]
+        at = source.offset + source.byte
+        if source.space == "src" and self._units["src"] == _VECTOR:
+            vector = code.named(f"load({code.of(at)})")
+            return [f"{vector}.{lane}" for lane in "xyzw"]
+        array = {"registers": "r", "shared": "tile"}.get(source.space)
+        words = [
+            f"{array}[{code.of((at + k) // WORD)}]" if array else f"load({code.of(at + k)})"
+            for k in steps
+        ]
+        return (
+            words
+            if size >= WORD
+            else [f"({words[0]} >> u32({code.of(at % WORD * 8)})) & {_mask(size)}u"]
+        )
+
+    def _store(self, target: Place, size: int, words: Sequence[str]) -> None:
+        code, at = self._code, target.offset + target.byte
+        array = {"registers": "r", "shared": "tile", "dst": "dst"}[target.space]
+        if array == "dst" and self._units["dst"] == _VECTOR:
+            code.add(f"dst[{code.of(at // _VECTOR)}] = vec4<u32>({', '.join(words)});")
+        elif array == "dst" and size < WORD:
+            code.add(f"store_part({code.of(at)}, {_mask(size)}u, {words[0]});")
+        elif size < WORD:
+            assert array == "r", "shared memory is written in whole words"
+            cell, shift = f"r[{code.of(at // WORD)}]", 8 * (target.byte % WORD)
+            code.add(
+                f"{cell} = ({cell} & ~{_mask(size) << shift:#x}u) | (({words[0]}) << {shift}u);"
+            )
+        else:
+            for k, word in enumerate(words):
+                cell = f"{array}[{code.of(at // WORD + k)}]"
+                code.add(
+                    f"atomicStore(&{cell}, {word});"
+                    if self._is_atomic(array)
+                    else f"{cell} = {word};"
+                )
+
+
+def shader_of(
+    arrangement: Arrangement, routes: Sequence[GpuRoute], bindings: Bindings, name: str
+) -> str:
+    return _Shader(arrangement, routes, bindings).text(name)
+
+
+def is_taken(name: str, source: str) -> bool:
+    """Whether the name is one of a shader's own words, or a keyword that C does not have."""
+    return (
+        name in _KEYWORDS
+        or name.startswith("__")
+        or bool(re.search(rf"\b{name}\b", source.partition("\n")[2]))
+    )
