@@ -79,7 +79,7 @@ def _is_torch(x: Any) -> bool:
 
 def gpu_of(x: Any) -> Gpu | None:
     if _is_torch(x) and x.is_cuda:
-        return Gpu("torch", x.device.index)
+        return Gpu("torch", x.get_device())
     return Gpu("cupy", x.device.id) if comes_from(x, "cupy") else None
 
 
@@ -89,7 +89,7 @@ def cells_of(x: Any, role: str, gpu: Gpu | None = None) -> Cells:
         if gpu_of(x) != gpu:
             raise LayoutError(f"{role} must be from the input's library, and on its GPU")
         if gpu.library == "cupy":
-            return Cells(x.data.ptr, str(x.dtype), x.shape, x.strides, True, x)
+            return Cells(x.data.ptr, _dtype_text(x.dtype), x.shape, x.strides, True, x)
         return _torch_cells(x, role)
     if isinstance(x, np.ndarray | np.generic):
         check_plain(x, role)
@@ -249,7 +249,8 @@ def on_host(x: Any) -> np.ndarray:
 def stream_of(x: Any) -> int:
     """The current stream of the library and GPU that `x` is from."""
     if _is_torch(x):
-        return int(sys.modules["torch"].cuda.current_stream(x.device).cuda_stream)
+        # The public way makes an object, which takes longer than a launch.
+        return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(x.get_device()))
     with x.device:
         return int(sys.modules["cupy"].cuda.get_current_stream().ptr)
 

@@ -14,6 +14,7 @@ from layoutir.runtime.kernel import NAME
 from layoutir.targets.cuda import compilers
 from layoutir.targets.cuda.driver import Device
 from layoutir.targets.cuda.emulator import CudaEmulator
+from layoutir.targets.gpu.divisions import reciprocals
 from layoutir.targets.gpu.program import DST_ADDRESS, MOST_BLOCKS, SRC_ADDRESS, kernel_name
 from layoutir.targets.gpu.schedule import make_routes
 from layoutir.targets.offload import check_arithmetic
@@ -26,6 +27,7 @@ class CudaCode:
         for plan in self.plans if verify else ():
             arrangement.verify(plan)
         self._launch = Evaluator([x for route in self.routes for x in (route.when, route.blocks)])
+        self.reciprocals = Evaluator(list(reciprocals(self.routes).values()))
         self._emulators: dict[str | None, CudaEmulator] = {}
         self._functions: dict[Device, list[Any]] = {}
 
@@ -62,6 +64,8 @@ class CudaCode:
     def functions(self, device: Device) -> list[Any]:
         def load() -> list[Any]:
             names = [kernel_name(NAME, number) for number in range(len(self.routes))]
-            return device.load(compilers.compile_source(self.source, device.arch).image, names)
+            return device.load(
+                compilers.compile_source(self.source, device.arch, device.cuda_version).image, names
+            )
 
         return built_once(self._functions, device, load)

@@ -5,6 +5,9 @@ from __future__ import annotations
 import importlib
 import os
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -104,24 +107,46 @@ def checked_arch(arch: Any) -> str:
     return arch
 
 
-def compile_source(source: str, arch: str) -> Cubin:
-    return shared_build((source, arch), lambda: _loaded_or_compiled(source, arch))
+def _available() -> list[tuple[int, str, Callable[[str, str], Cubin]]]:
+    """Each compiler's major version of CUDA, its full name, and the way to run it."""
+    found: list[tuple[int, str, Callable[[str, str], Cubin]]] = []
+    with suppress(LayoutError):
+        if program := nvcc():
+            name = toolchain.run([program, "--version"], "start")
+            major = re.search(r"release (\d+)", name)
+            found.append((int(major[1]) if major else 0, name, partial(_by_nvcc, program)))
+    if module := nvrtc():
+        version = module.nvrtcVersion()[1:]
+        found.append((version[0], f"NVRTC {version}", partial(_by_nvrtc, module)))
+    return found
 
 
-def _loaded_or_compiled(source: str, arch: str) -> Cubin:
-    program = nvcc()
-    module: Any = None if program else nvrtc()
-    if not (program or module):
+def compile_source(source: str, arch: str, driver: int | None = None) -> Cubin:
+    """A `driver` loads no code from a later major version of CUDA than its own."""
+    return shared_build((source, arch, driver), lambda: _loaded_or_compiled(source, arch, driver))
+
+
+def _loaded_or_compiled(source: str, arch: str, driver: int | None) -> Cubin:
+    if not (every := _available()):
         raise LayoutError(
             "there is no CUDA compiler; install nvcc, or run: pip install 'tvm-layoutir[cuda]'"
         )
-    version = (
-        toolchain.run([program, "--version"], "start") if program else module.nvrtcVersion()[1:]
-    )
-    key = f"{version} {[os.environ.get(name) for name in _SETTINGS]} {arch} {source}"
-    if entry := disk_cache.load(key):
-        log, _, image = entry.partition(b"\0")
-        return Cubin(image, log.decode())
-    cubin = _by_nvcc(program, source, arch) if program else _by_nvrtc(module, source, arch)
-    disk_cache.store(key, cubin.log.encode() + b"\0" + cubin.image)
-    return cubin
+    if not (suitable := [x for x in every if driver is None or x[0] <= driver]):
+        raise LayoutError(
+            f"the driver is for CUDA {driver}, and the compiler for {every[0][0]}; "
+            f"update the driver, or run: pip install 'cuda-bindings[all]=={driver}.*'"
+        )
+    settings, failures = [os.environ.get(name) for name in _SETTINGS], []
+    for name, build in (x[1:] for x in suitable):
+        if entry := disk_cache.load(key := f"{name} {settings} {arch} {source}"):
+            log, _, image = entry.partition(b"\0")
+            return Cubin(image, log.decode())
+        try:
+            cubin = build(source, arch)
+        except LayoutError as error:
+            # nvcc may lack a host compiler, and either may not know this GPU.
+            failures.append(str(error))
+            continue
+        disk_cache.store(key, cubin.log.encode() + b"\0" + cubin.image)
+        return cubin
+    raise LayoutError("\n".join(failures))

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_int64, c_uint, c_void_p
 from functools import cache
@@ -15,6 +16,8 @@ from layoutir.errors import LayoutError
 from layoutir.targets.gpu.program import THREADS
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+# It takes the addresses of the arrays, and a stream.
+Launcher = Callable[[Sequence[int], int], None]
 
 
 @cache
@@ -27,11 +30,14 @@ def library() -> Any:
     return None if cuda.cuInit(0) else cuda
 
 
+def _fail(function: str, code: int) -> None:
+    library().cuGetErrorString(code, byref(text := c_char_p()))
+    raise LayoutError(f"{function} failed: {(text.value or b'error').decode()} ({code})")
+
+
 def _call(function: str, *args: Any) -> None:
     if code := getattr(library(), function)(*args):
-        text = c_char_p()
-        library().cuGetErrorString(code, byref(text))
-        raise LayoutError(f"{function} failed: {(text.value or b'error').decode()} ({code})")
+        _fail(function, code)
 
 
 class Device:
@@ -41,6 +47,8 @@ class Device:
         _call("cuDeviceGetAttribute", byref(major), _CAPABILITY_MAJOR, handle)
         _call("cuDeviceGetAttribute", byref(minor), _CAPABILITY_MINOR, handle)
         _call("cuDevicePrimaryCtxRetain", byref(self._context), handle)
+        _call("cuDriverGetVersion", byref(version := c_int()))
+        self.cuda_version = version.value // 1000
         self.arch = f"sm_{major.value}{minor.value}"
 
     @contextmanager
@@ -60,13 +68,47 @@ class Device:
                 _call("cuModuleGetFunction", byref(function), module, name.encode())
         return functions
 
-    def launch(self, function: c_void_p, blocks: int, words: Sequence[int], stream: int) -> None:
-        values = (c_int64 * len(words))(*words)
-        first = ctypes.addressof(values)
-        arguments = (c_void_p * len(words))(*range(first, first + 8 * len(words), 8))
-        shape = map(c_uint, (blocks, 1, 1, THREADS, 1, 1, 0))
+    def is_capturing(self, stream: int) -> bool:
+        """Whether launches go into a graph, so that nothing may be read back."""
         with self._current():
-            _call("cuLaunchKernel", function, *shape, c_void_p(stream), arguments, None)
+            _call("cuStreamIsCapturing", c_void_p(stream), byref(status := c_int()))
+        return bool(status.value)
+
+    def launcher(
+        self, function: c_void_p, blocks: int, pointers: int, rest: Sequence[int]
+    ) -> Launcher:
+        """The kernel takes so many `pointers`, and then the `rest`."""
+        values = (c_int64 * (pointers + len(rest)))(*[0] * pointers, *rest)
+        first, lock, context = ctypes.addressof(values), threading.Lock(), self._context.value
+        arguments = (c_void_p * len(values))(*range(first, first + 8 * len(values), 8))
+        current, own_stream = c_void_p(), c_void_p()
+        all_of_it = (
+            function,
+            *map(c_uint, (blocks, 1, 1, THREADS, 1, 1, 0)),
+            own_stream,
+            arguments,
+            None,
+        )
+        launch, ask, to_current = (
+            library().cuLaunchKernel,
+            library().cuCtxGetCurrent,
+            byref(current),
+        )
+
+        def run(addresses: Sequence[int], stream: int) -> None:
+            # The driver copies the arguments before it returns.
+            with lock:
+                values[:pointers], own_stream.value = [*addresses], stream
+                ask(to_current)
+                if current.value == context:
+                    failure = launch(*all_of_it)
+                else:
+                    with self._current():
+                        failure = launch(*all_of_it)
+            if failure:
+                _fail("cuLaunchKernel", failure)
+
+        return run
 
 
 _devices: dict[int, Device] = {}

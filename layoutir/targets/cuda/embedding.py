@@ -14,6 +14,7 @@ from layoutir.ir.chain import Chain
 from layoutir.runtime.arrangement import Arrangement
 from layoutir.runtime.embedding import Frame, Pointers, unique_name
 from layoutir.targets.cuda.source import device_functions
+from layoutir.targets.gpu.divisions import reciprocals
 from layoutir.targets.gpu.program import DST_ADDRESS, SRC_ADDRESS, THREADS, kernel_name
 from layoutir.targets.gpu.schedule import make_routes
 
@@ -34,7 +35,12 @@ def _write(frame: Frame, chain: Chain, tensors: Pointers) -> None:
     f.define({SRC_ADDRESS: ex.binary("&", src, 15), DST_ADDRESS: ex.binary("&", dst, 15)})
     f.define({name: x - src for name, x in zip(arrangement.origins, others, strict=True)})
     pointers = tensors.inputs[0], *tensors.indices, tensors.output
-    arguments = *pointers, *arrangement.parameters, *arrangement.origins
+    arguments = (
+        *pointers,
+        *arrangement.parameters,
+        *arrangement.origins,
+        *reciprocals(routes).values(),
+    )
     launches = [
         (x.when, partial(f.launch, source, kernel_name(stem, k), arguments, x.blocks, THREADS))
         for k, x in enumerate(routes)

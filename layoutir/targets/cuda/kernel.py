@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,14 +17,14 @@ from layoutir.errors import LayoutError
 from layoutir.files import replacing
 from layoutir.ir.chain import Chain
 from layoutir.plan import Plan
-from layoutir.runtime import arrays
+from layoutir.runtime import arrays, pytorch
 from layoutir.runtime.arrangement import Arrangement
-from layoutir.runtime.arrays import Gpu
+from layoutir.runtime.arrays import Cells, Gpu
 from layoutir.runtime.binder import Bound, check_indices
 from layoutir.runtime.chain_kernel import Call
 from layoutir.runtime.index_tables import made_up_indices
 from layoutir.runtime.kernel import NAME, Emulation
-from layoutir.runtime.specialising import MOST_CODES
+from layoutir.runtime.specialising import MOST_CALLS, MOST_CODES
 from layoutir.targets import c_names
 from layoutir.targets.cuda import compilers, driver
 from layoutir.targets.cuda.code import CudaCode
@@ -53,11 +53,16 @@ class CudaCost(Figures):
     load_bytes: int
     store_bytes: int
     """The widest access to the input and to the output."""
+    instructions_per_byte: float = 0
+    bytes_in_flight: int = 0
 
 
 class _Launch:
     def __init__(self, code: CudaCode, bound: Bound) -> None:
         self.code, self._values = code, bound.values
+        self.reciprocals = list(
+            code.reciprocals.at(aligned_origins(code.arrangement) | bound.values)
+        )
         self._routes = Cache[tuple[int, ...], tuple[int, int]](MOST_CODES)
 
     def route(self, *places: int) -> tuple[int, int]:
@@ -70,6 +75,19 @@ class _Launch:
         return self._routes.keep(rests, self.code.choose(self._values | moved, src, dst))
 
 
+class _Repeat(NamedTuple):
+    launch: driver.Launcher
+    shape: tuple[int, ...]
+    misalignment: int
+    """The output's."""
+    clash: range
+    """The distances from the input at which `out` may overlap it."""
+
+
+def _kind(gpu: Gpu, source: Cells, target: Cells | None) -> Hashable:
+    return gpu, source.address % _WIDEST, source[1:4], target and target[1:5]
+
+
 class CudaKernel(OffloadKernel[CudaCode]):
     target = "CUDA"
 
@@ -77,6 +95,7 @@ class CudaKernel(OffloadKernel[CudaCode]):
         self, chain: Chain, arch: str | None = None, verify: bool = False, lazy: bool = False
     ) -> None:
         self.arch = compilers.checked_arch("sm_80" if arch is None else arch)
+        self._repeats = Cache[Hashable, _Repeat](MOST_CALLS)
         super().__init__(chain, verify, lazy)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -120,6 +139,10 @@ class CudaKernel(OffloadKernel[CudaCode]):
             "move it to the GPU, or run on the CPU with k.emulate(x)"
         )
 
+    @cached_property
+    def _shapes_give_sizes(self) -> bool:
+        return set(self.chain.sizes) <= set(self.chain.input_shape)
+
     def _launch(self, bound: Bound) -> _Launch | tuple[()]:
         return () if 0 in bound.shape else _Launch(self._code(bound.arrangement), bound)
 
@@ -127,8 +150,10 @@ class CudaKernel(OffloadKernel[CudaCode]):
         """Launch on the current stream of the tensor's library, and return without waiting."""
         if (gpu := call.gpu) is None:
             return super()._run(call, emulation)
-        (x, *_), bound = call.inputs, call.bound
-        check_indices(self.chain.signature, call.tables, bound.values)
+        (x, *_), bound, device = call.inputs, call.bound, driver.device(gpu.ordinal)
+        stream = arrays.stream_of(x)
+        if call.tables and not device.is_capturing(stream):
+            check_indices(self.chain.signature, call.tables, bound.values)
         if call.target is None:
             y, dst = arrays.allocate_like(x, bound.shape, self._dtype, gpu)
         else:
@@ -137,12 +162,45 @@ class CudaKernel(OffloadKernel[CudaCode]):
         origins = [other - src for other in others]
         route, blocks = call.launch.route(src, dst, *origins) if call.launch else (0, 0)
         if blocks:
-            tables = (arrays.cells_of(g, "an index array", gpu).address for g in call.tables)
-            device, words = driver.device(gpu.ordinal), [src, *tables, dst]
-            function = call.launch.code.functions(device)[route]
-            device.launch(function, blocks, words + bound.parameters + origins, arrays.stream_of(x))
+            tables = [arrays.cells_of(g, "an index array", gpu).address for g in call.tables]
+            rest = [*bound.parameters, *origins, *call.launch.reciprocals]
+            launch = device.launcher(
+                call.launch.code.functions(device)[route], blocks, 2 + len(tables), rest
+            )
+            launch([src, *tables, dst], stream)
             arrays.mark_written(y)
+            if not (self._takes_more or bound.is_provisional) and self._shapes_give_sizes:
+                clash = bound.clashes[0] if call.target else range(0)
+                self._repeats.keep(
+                    _kind(gpu, call.sources[0], call.target),
+                    _Repeat(launch, bound.shape, dst % _WIDEST, clash),
+                )
         return y
+
+    def __call__(
+        self,
+        x: Array,
+        *indices: Array | IndexArray,
+        out: Array | None = None,
+        sizes: Mapping[str, int] | None = None,
+    ) -> Any:
+        """A call on one tensor that is like an earlier one goes straight to the driver."""
+        is_plain = not (pytorch.is_compiling() or indices or sizes or pytorch.must_see(x, ()))
+        if is_plain and (gpu := arrays.gpu_of(x)):
+            source = arrays.cells_of(x, self.chain.signature.input_roles[0], gpu)
+            target = None if out is None else arrays.cells_of(out, "`out`", gpu)
+            if known := self._repeats[_kind(gpu, source, target)]:
+                y, dst = (
+                    (out, target.address)
+                    if target
+                    else arrays.allocate_like(x, known.shape, self._dtype, gpu)
+                )
+                if dst % _WIDEST == known.misalignment and dst - source.address not in known.clash:
+                    known.launch((source.address, dst), arrays.stream_of(x))
+                    if target:
+                        arrays.mark_written(y)
+                    return y
+        return super().__call__(x, *indices, out=out, sizes=sizes)
 
     def emulate(
         self,
@@ -184,7 +242,11 @@ class CudaKernel(OffloadKernel[CudaCode]):
             registers, spills, shared = cubin.resources(kernel_name(NAME, route))
         loads, stores = (round(x, 9) for x in (traffic.load_efficiency, traffic.store_efficiency))
         widest = traffic.widest["src"], traffic.widest["dst"]
-        return CudaCost(loads, stores, traffic.ways, registers, spills, shared, blocks, *widest)
+        tile = max(part.shared_bytes for part in code.routes[route].parts)
+        pace = traffic.instructions_per_byte, traffic.bytes_in_flight(tile, registers or 0)
+        return CudaCost(
+            loads, stores, traffic.ways, registers, spills, shared, blocks, *widest, *pace
+        )
 
     def export(self, folder: str | os.PathLike[str], name: str = NAME) -> Path:
         """Write `kernel.cu`, or `name.cu`, whose launcher is `name`, and give its path."""

@@ -10,6 +10,7 @@ from layoutir.runtime.arrangement import Arrangement
 from layoutir.targets import c_text
 from layoutir.targets.c_text import formula, identifier
 from layoutir.targets.gpu import codegen
+from layoutir.targets.gpu.divisions import reciprocals
 from layoutir.targets.gpu.program import DST_ADDRESS, SRC_ADDRESS, THREADS, GpuRoute, kernel_name
 from layoutir.tir.emit.gpu_builder import cuda_source
 
@@ -43,6 +44,7 @@ def _launcher(arrangement: Arrangement, routes: Sequence[GpuRoute], name: str) -
     names += [
         identifier("size", size.leaf) for size in (*arrangement.parameters, *arrangement.origins)
     ]
+    derived = {f"reciprocal{k}": x for k, x in enumerate(reciprocals(routes).values())}
     usual = ex.all_of([*(ex.ge(size, 0) for size in chain.sizes), chain.requirement])
     places = (*addresses.values(), *arrangement.origins)
     aligned = ex.all_of(ex.eq(place % arrangement.itemsize, 0) for place in places)
@@ -50,7 +52,8 @@ def _launcher(arrangement: Arrangement, routes: Sequence[GpuRoute], name: str) -
     lines = [
         *(f"int64_t {formula(origin)} = (intptr_t){p} - (intptr_t)src;" for origin, p in others),
         *(f"const int64_t {formula(size)} = (uintptr_t){p} % 16;" for p, size in addresses.items()),
-        f"void *arguments[] = {{{', '.join(f'&{argument}' for argument in names)}}};",
+        *(f"int64_t {name} = {formula(x)};" for name, x in derived.items()),
+        f"void *arguments[] = {{{', '.join(f'&{argument}' for argument in (*names, *derived))}}};",
         f"if ({formula(ex.any_of(ex.eq(n, 0) for n in chain.output_shape))}) return cudaSuccess;",
         f"if (!{formula(ex.all_of([usual, aligned]))}) return cudaErrorInvalidValue;",
     ]

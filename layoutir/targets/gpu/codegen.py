@@ -1,4 +1,4 @@
-"""Routes as TIR device functions: (src, each index array, dst, each parameter, each origin)."""
+"""Routes as TIR device functions: (src, index arrays, dst, parameters, origins, reciprocals)."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from layoutir.arith.expr.intervals import EVERYTHING, INF, interval_of
 from layoutir.arith.sizes import tidy_size
 from layoutir.runtime.arrangement import Arrangement
 from layoutir.targets.c_text import identifier
+from layoutir.targets.gpu.divisions import place_of, reciprocals
 from layoutir.targets.gpu.program import (
-    MOST_BLOCKS,
     THREAD,
     THREADS,
     Branch,
@@ -25,8 +25,9 @@ from layoutir.targets.gpu.program import (
     Transfer,
     UnrolledLoop,
     block_digits,
-    digits_of,
+    every_statement,
     kernel_name,
+    own_formulas,
 )
 from layoutir.tir.emit import native
 from layoutir.tir.emit.gpu_builder import GpuBuilder
@@ -40,21 +41,27 @@ def module_of(
     arrangement: Arrangement, routes: Sequence[GpuRoute], stem: str, are_called: bool = False
 ) -> Any:
     """Kernels to launch, or else functions that `are_called` by one."""
+    divisors = list(reciprocals(routes))
     return native.module_of(
-        _kernel(arrangement, route, stem, k, are_called) for k, route in enumerate(routes)
+        _kernel(arrangement, route, stem, k, are_called, divisors) for k, route in enumerate(routes)
     )
 
 
-def _most(count: ex.IntLike) -> int:
+def _most(count: ex.IntLike, route: GpuRoute) -> int:
     """No count of blocks passes the limit, or the route is not launched."""
-    return int(max(min(interval_of(ex.as_expr(count), {})[1], MOST_BLOCKS), 1))
+    return int(max(min(interval_of(ex.as_expr(count), {})[1], route.most_blocks), 1))
 
 
 def _kernel(
-    arrangement: Arrangement, route: GpuRoute, stem: str, number: int, is_called: bool
+    arrangement: Arrangement,
+    route: GpuRoute,
+    stem: str,
+    number: int,
+    is_called: bool,
+    divisors: Sequence[Expr],
 ) -> Any:
     f, tables = (
-        GpuBuilder(kernel_name(stem, number), THREADS, _most(route.blocks)),
+        GpuBuilder(kernel_name(stem, number), THREADS, _most(route.blocks, route)),
         arrangement.tables,
     )
     f.global_param("src")
@@ -67,23 +74,23 @@ def _kernel(
     for size in (*arrangement.parameters, *arrangement.origins):
         interval = (route.least_size, INF) if size in arrangement.chain.sizes else EVERYTHING
         f.size_param(size, identifier("size", size.leaf), interval)
+    for divisor in divisors:
+        f.reciprocal_param(divisor)
     f.allocate(
         *map(max, zip(*((p.shared_bytes, p.register_bytes) for p in route.parts), strict=True))
     )
-    f.name_index(THREAD, f.thread, THREADS - 1)
+    # The remainder tells the compiler its range.
+    f.name_index(THREAD, f.thread % THREADS, THREADS - 1)
     first: ex.IntLike = 0
     with ExitStack() as others:
         for part in route.parts:
             is_last = part is route.parts[-1]
             with f.when(TRUE if is_last else ex.compare("<", f.block, first + part.blocks)):
-                extents = [ex.minimum(ex.maximum(n, 1), MOST_BLOCKS) for n in part.grid]
-                digits = digits_of(
-                    ex.maximum(f.block - first, 0) if first != 0 else f.block, extents
-                )
+                digits = place_of(ex.maximum(f.block - first, 0) if first != 0 else f.block, part)
                 for index, digit, n in zip(
                     block_digits(len(digits)), digits, part.grid, strict=True
                 ):
-                    f.name_index(index, digit, _most(n) - 1)
+                    f.name_index(index, digit, _most(n, route) - 1)
                 _write(f, part.body)
             if not is_last:
                 others.enter_context(f.otherwise())
@@ -94,6 +101,7 @@ def _kernel(
 def _write(f: GpuBuilder, body: Sequence[Statement]) -> None:
     for statement in body:
         if isinstance(statement, UnrolledLoop):
+            _hoist(f, statement)
             with f.unrolled(statement.var, statement.count):
                 _write(f, statement.body)
         elif isinstance(statement, Branch):
@@ -115,6 +123,16 @@ def _write(f: GpuBuilder, body: Sequence[Statement]) -> None:
             )
         else:
             _move(f, statement)
+
+
+def _hoist(f: GpuBuilder, loop: UnrolledLoop) -> None:
+    """Compute now what every turn shares, since compilers do not take it out of branches."""
+    waiting = set[Expr]()
+    for node in ex.walk(*(x for step in every_statement(loop.body) for x in own_formulas(step))):
+        if node == loop.var or node.op == "lookup" or not waiting.isdisjoint(node.args):
+            waiting.add(node)
+        elif node.args and not ex.is_condition(node):
+            f.tir(node)
 
 
 def _branch(

@@ -1,4 +1,4 @@
-"""Count sectors and bank conflicts, by running a part's statements on the addresses of some blocks.
+"""Count sectors, bank conflicts and instructions, by running a part on some blocks' addresses.
 
 Each loaded byte carries a number through registers and shared memory, and is useful only if that
 reaches the output. Caches are ignored, and so are the loads of index arrays.
@@ -11,6 +11,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from layoutir.arith.expr import Expr, IntLike
 from layoutir.arith.expr.evaluate import Evaluator, evaluate
 from layoutir.errors import PlanError
 from layoutir.layouts.banks import ways
+from layoutir.targets.gpu.instructions import costs_of, own_instructions
 from layoutir.targets.gpu.program import (
     SECTOR,
     THREAD,
@@ -36,11 +38,15 @@ from layoutir.targets.gpu.program import (
     Transfer,
     UnrolledLoop,
     block_digits,
+    own_formulas,
 )
 
 SamplePoints = dict[Expr, Any]
 _NONE = np.iinfo(np.int64).min
 _MOST_CORNERS = 16
+_evaluator = lru_cache(maxsize=64)(Evaluator)
+# What a multiprocessor of an A100 holds.
+_RESIDENT_BLOCKS, _SHARED_BYTES, _REGISTERS = 8, 164 << 10, 1 << 16
 
 
 def distinct(values: np.ndarray, active: np.ndarray) -> int:
@@ -63,9 +69,8 @@ def useful_bytes(addresses: np.ndarray, used: np.ndarray) -> int:
 
 def values_at(formulas: Sequence[IntLike], point: SamplePoints) -> list[np.ndarray]:
     shape = np.broadcast_shapes(*(np.shape(x) for name, x in point.items() if name.op != "table"))
-    return [
-        np.broadcast_to(x, shape) for x in Evaluator(list(map(ex.as_expr, formulas))).over(point)
-    ]
+    evaluator = _evaluator(tuple(map(ex.as_expr, formulas)))
+    return [np.broadcast_to(x, shape) for x in evaluator.over(point)]
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,7 @@ class Sample:
         turns: Mapping[Expr, int] | None = None,
         corners: bool = False,
     ) -> SamplePoints:
-        """Every block if there are few. Otherwise each axis of the grid is sampled evenly."""
+        """Every block if there are few. Otherwise each axis of the grid is sampled all along."""
         extents, rng = self.extents(grid), np.random.default_rng(0)
         if math.prod(extents) <= self.blocks:
             digits = list(np.indices(extents).reshape(len(extents), -1))
@@ -92,8 +97,9 @@ class Sample:
             ends = itertools.product(*({n - 1: 0, 0: 0} for n in extents))
             digits = list(np.array(list(itertools.islice(ends, _MOST_CORNERS))).T)
         else:
-            middles = (np.arange(self.blocks) + 0.5) / self.blocks
-            digits = [rng.permutation((middles * n).astype(np.int64)) for n in extents]
+            # Even steps would give every block one alignment.
+            shares = (np.arange(self.blocks) + rng.random(self.blocks)) / self.blocks
+            digits = [rng.permutation((shares * n).astype(np.int64)) for n in extents]
         point = {**self.values, THREAD: np.arange(THREADS)}
         point |= {name: x[:, None] for name, x in zip(block_digits(len(grid)), digits, strict=True)}
         return point | {name: np.arange(n)[:, None, None] for name, n in (turns or {}).items()}
@@ -108,12 +114,25 @@ class Traffic:
     stored: float = 0
     store_sectors: float = 0
     ways: int = 1
+    instructions: float = 0
+    """Each of a warp's counts for all its threads."""
+    blocks: float = 0
     widest: Counter[str] = field(default_factory=Counter)
     """The bytes of the widest access to each space."""
 
     @property
     def load_efficiency(self) -> float:
         return self.loaded / self.load_sectors if self.load_sectors else 1.0
+
+    @property
+    def instructions_per_byte(self) -> float:
+        """Of the bytes that are loaded or stored."""
+        return self.instructions / max(self.loaded + self.stored, 1)
+
+    def bytes_in_flight(self, shared_bytes: int, registers: int = 0) -> int:
+        """On one multiprocessor. A block asks for all its loads before it uses any."""
+        limits = (_SHARED_BYTES // (shared_bytes + 1024), _REGISTERS // max(registers * THREADS, 1))
+        return round(min(_RESIDENT_BLOCKS, *limits) * self.loaded / max(self.blocks, 1))
 
     @property
     def store_efficiency(self) -> float:
@@ -132,6 +151,9 @@ class _Run:
         self._stored: list[np.ndarray] = []
         self._joined: list[tuple[np.ndarray, np.ndarray]] = []
         self._count = 1
+        self._turn: Expr | None = None
+        self._computed: dict[int | None, set[Expr]] = {}
+        traffic.blocks += weight
         self._run(part.body, self._all)
         used = np.zeros(self._count, bool)
         for numbers in self._stored:
@@ -142,17 +164,41 @@ class _Run:
         traffic.loaded += self._weight * sum(useful_bytes(at, used[x]) for at, x in self._loads)
 
     def _where(self, condition: Expr, active: np.ndarray) -> np.ndarray:
+        if condition == ex.TRUE:
+            return active
         return np.asarray(active & values_at([condition], self._point)[0].astype(bool))
 
+    def _instructions(self, statement: Statement) -> float:
+        total, turn = (
+            own_instructions(statement),
+            None if self._turn is None else self._point[self._turn],
+        )
+        for formula in own_formulas(statement):
+            for key, costs in zip((None, turn), costs_of(formula, self._turn), strict=True):
+                known = self._computed.setdefault(key, set())
+                total += sum(costs[node] for node in costs.keys() - known)
+                known.update(costs)
+        return total
+
     def _run(self, body: Sequence[Statement], active: np.ndarray) -> None:
-        for statement in body if active.any() else ():
+        warps = int(active.reshape(-1, WARP).any(1).sum())
+        for statement in body if warps else ():
+            self._traffic.instructions += (
+                self._weight * WARP * warps * self._instructions(statement)
+            )
             if isinstance(statement, UnrolledLoop):
+                self._turn = statement.var
                 for turn in range(statement.count):
                     self._point[statement.var] = turn
                     self._run(statement.body, active)
+                self._turn = None
             elif isinstance(statement, Branch):
-                taken = self._where(statement.condition, active)
+                taken, before = self._where(statement.condition, active), self._computed
+                if statement.otherwise and self._turn is None:
+                    # Whole blocks go either way, and share nothing that they compute.
+                    self._computed = {}
                 self._run(statement.body, taken)
+                self._computed = before
                 self._run(statement.otherwise, active & ~taken)
             elif isinstance(statement, Computation):
                 self._compute(statement, active)
@@ -209,12 +255,12 @@ class _Run:
             traffic.store_sectors += self._weight * sector_bytes(at, active)
 
 
-def count(parts: Sequence[Part], sample: Sample) -> Traffic:
-    """Sums are scaled to the whole grid. Corners are also run, but only for their conflicts."""
+def count(parts: Sequence[Part], sample: Sample, corners: bool = True) -> Traffic:
+    """Sums are scaled to the whole grid. `corners` are also run, but only for their conflicts."""
     traffic = Traffic()
     for part in parts:
         blocks = math.prod(sample.extents(part.grid))
         _Run(part, sample.point(part.grid), traffic, blocks)
-        if blocks > sample.blocks and part.shared_bytes:
+        if corners and blocks > sample.blocks and part.shared_bytes:
             _Run(part, sample.point(part.grid, corners=True), traffic, 0)
     return traffic

@@ -1,24 +1,26 @@
-"""Copies with no shared memory: each thread loads the pieces of one vector, and stores it."""
+"""Copies in the output's order: each thread loads the pieces of one vector, and stores it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
 from layoutir.arith.normal.conditions import normal_test
 from layoutir.arith.normal.scope import Scope
-from layoutir.arith.sizes import dense_strides, product, tidy_size
+from layoutir.arith.sizes import dense_strides, tidy_size
 from layoutir.plan import Box
 from layoutir.plan.choices import Alternative, choice_among
 from layoutir.targets.gpu import fields
 from layoutir.targets.gpu.program import (
     DST_ADDRESS,
+    SECTOR,
     SRC_ADDRESS,
     THREAD,
     THREADS,
     WORD,
+    Barrier,
     Branch,
     Part,
     Place,
@@ -34,11 +36,14 @@ from layoutir.targets.gpu.program import (
 _TURNS = 4
 _TURN, _LANE = ex.index_var("turn"), ex.index_var("lane")
 _NUMBER = (block_digits(1)[0] * _TURNS + _TURN) * THREADS + THREAD
+_Fills = Sequence[tuple[Expr, bytes]]
+_Load = Callable[[_Fills, Place, Place, int], Sequence[Statement]]
+# A block that writes so many words reads about as many, from inside a sector.
+_WINDOW_TURNS, _MOST_OFFSET = 8, 1 << 30
+_WINDOW_BYTES = _WINDOW_TURNS * THREADS * WORD + 4 * SECTOR
 
 
-def filled_or_loaded(
-    fills: Sequence[tuple[Expr, bytes]], target: Place, source: Place, size: int
-) -> Sequence[Statement]:
+def filled_or_loaded(fills: _Fills, target: Place, source: Place, size: int) -> Sequence[Statement]:
     def statements(tree: Alternative[Transfer] | Transfer) -> Sequence[Statement]:
         if isinstance(tree, Transfer):
             return [tree]
@@ -48,10 +53,11 @@ def filled_or_loaded(
     return statements(choice_among(cases, Transfer(target, source, size)))
 
 
-def _reading(box: Box, number: Expr, target: Place, size: int) -> Sequence[Statement]:
-    cell = _cell(box, number)
+def _reading(
+    box: Box, cell: Mapping[Expr, Expr], target: Place, size: int, load: _Load = filled_or_loaded
+) -> Sequence[Statement]:
     fills = [(ex.substitute(guard, cell), data) for guard, data in box.fills]
-    return filled_or_loaded(fills, target, Place("src", ex.substitute(box.source, cell)), size)
+    return load(fills, target, Place("src", ex.substitute(box.source, cell)), size)
 
 
 def _cell(box: Box, number: Expr) -> dict[Expr, Expr]:
@@ -89,7 +95,7 @@ def by_cells(box: Box, size: int, when: Expr = TRUE) -> Part:
         else ex.substitute(box.target, _cell(box, _NUMBER))
     )
     stores = [Transfer(Place("dst", target), held, size)]
-    return _part(box.cells, width, _reading(box, _NUMBER, held, size), stores, when)
+    return _part(box.cells, width, _reading(box, _cell(box, _NUMBER), held, size), stores, when)
 
 
 def by_vectors(box: Box, itemsize: int, width: int) -> Part | None:
@@ -122,21 +128,75 @@ def by_vectors(box: Box, itemsize: int, width: int) -> Part | None:
     return None if when == FALSE else by_cells(vectors, width, when)
 
 
+def _word(
+    box: Box, itemsize: int, number: Expr, held: Place, load: _Load = filled_or_loaded
+) -> tuple[list[Statement], Statement]:
+    """How a word of the output is put together from its cells, and how it is stored."""
+    lanes, cells, start = WORD // itemsize, box.cells, box.dst + number * WORD
+    loads, ends = list[Statement](), list[Statement]()
+    for lane in range(lanes):
+        cell, place = number * lanes + lane, held._replace(byte=lane * itemsize)
+        exists = TRUE if cells % lanes == 0 else ex.compare("<", cell, cells)
+        loads.append(Branch(exists, _reading(box, _cell(box, cell), place, itemsize, load)))
+        ends.append(Transfer(Place("dst", start, lane * itemsize), place, itemsize, exists))
+    return loads, Branch(exists, [Transfer(Place("dst", start), held, WORD)], ends)
+
+
 def by_words(box: Box, itemsize: int) -> Part | None:
     """Narrow cells from anywhere, joined into the words of an output that has no gaps."""
     when = ex.all_of([is_multiple(box.dst, WORD), _aligned(1, WORD)])
     if itemsize >= WORD or not _is_dense(box, itemsize) or when == FALSE:
         return None
-    lanes, cells, start = (
-        WORD // itemsize,
-        product(a.extent for a in box.axes),
-        box.dst + _NUMBER * WORD,
+    loads, store = _word(box, itemsize, _NUMBER, Place("registers", _TURN * WORD))
+    return _part(ex.ceildiv(box.cells, WORD // itemsize), WORD, loads, [store], when)
+
+
+def by_window(box: Box, itemsize: int, stop: IntLike) -> Part | None:
+    """The same for cells that keep their order, as under a pad, from an input of `stop` bytes.
+
+    A block loads the words that follow its first cell into shared memory, and picks its cells from
+    there. Any that lies elsewhere is loaded on its own.
+    """
+    if (plain := by_words(box, itemsize)) is None or ex.lookups(box.source):
+        return None
+    lanes, block, slot = WORD // itemsize, block_digits(1)[0], _TURN * THREADS + THREAD
+    first, words = block * (_WINDOW_TURNS * THREADS), ex.ceildiv(box.cells, lanes)
+    corner = ex.substitute(box.source, _cell(box, first * lanes))
+    start = ex.minimum(ex.maximum(corner, 0), _MOST_OFFSET) // SECTOR * SECTOR
+    length = ex.minimum(ex.maximum(stop // WORD * WORD - start, 0), _WINDOW_BYTES)
+    held, is_loaded = Place("registers", _TURN * WORD), ex.compare("<", slot * WORD, length)
+
+    def picked(fills: _Fills, target: Place, source: Place, size: int) -> list[Statement]:
+        # Neither remainder changes a value that is used, but they show that 32 bits will do.
+        offset = source.offset % _MOST_OFFSET
+        near = Place("shared", (offset - start) % (1 << _WINDOW_BYTES.bit_length()))
+        is_near, is_fill = ex.within(offset - start, 0, length), ex.any_of(g for g, _ in fills)
+        # These are single instructions under a condition, where nested tests would be branches.
+        return [
+            Transfer(target, near, size, ex.all_of([is_near, ex.negate(is_fill)])),
+            Transfer(target, Place("src", offset), size, ex.negate(ex.any_of([is_near, is_fill]))),
+            *(Transfer(target, data, size, guard) for guard, data in reversed(fills)),
+        ]
+
+    loads, store = _word(box, itemsize, first + slot, Place("registers", 0), picked)
+    moves = [(held, Place("src", start + slot * WORD)), (Place("shared", slot * WORD), held)]
+    body: list[Statement] = [
+        *(UnrolledLoop(_TURN, _WINDOW_TURNS + 1, [Transfer(*x, WORD, is_loaded)]) for x in moves),
+        Barrier(),
+        UnrolledLoop(
+            _TURN, _WINDOW_TURNS, [Branch(ex.compare("<", first + slot, words), [*loads, store])]
+        ),
+    ]
+    grid, when = (
+        tidy_size(ex.ceildiv(words, _WINDOW_TURNS * THREADS)),
+        ex.all_of([plain.when, _aligned(WORD, 1)]),
     )
-    loads, ends = list[Statement](), list[Statement]()
-    for lane in range(lanes):
-        number, held = _NUMBER * lanes + lane, Place("registers", _TURN * WORD, lane * itemsize)
-        exists = TRUE if cells % lanes == 0 else ex.compare("<", number, cells)
-        loads.append(Branch(exists, _reading(box, number, held, itemsize)))
-        ends.append(Transfer(Place("dst", start, lane * itemsize), held, itemsize, exists))
-    whole = [Transfer(Place("dst", start), Place("registers", _TURN * WORD), WORD)]
-    return _part(ex.ceildiv(cells, lanes), WORD, loads, [Branch(exists, whole, ends)], when)
+    return Part(
+        "shared",
+        (grid,),
+        body,
+        (_WINDOW_TURNS + 1) * WORD,
+        _WINDOW_BYTES,
+        when,
+        ex.le(stop, _MOST_OFFSET),
+    )

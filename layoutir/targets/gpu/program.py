@@ -129,10 +129,24 @@ class Part:
     shared_bytes: int = 0
     when: Expr = TRUE
     """What it needs of sizes and addresses."""
+    limit: Expr = TRUE
+    """A further need, which only the largest tensors fail."""
 
     @property
     def blocks(self) -> IntLike:
         return product(self.grid)
+
+    @property
+    def formulas(self) -> list[Expr]:
+        return [x for statement in every_statement(self.body) for x in own_formulas(statement)]
+
+    @property
+    def local_counts(self) -> dict[Expr, int]:
+        """How many values the thread takes, and the variable of each loop."""
+        counts = {THREAD: THREADS}
+        for loop in (x for x in every_statement(self.body) if isinstance(x, UnrolledLoop)):
+            counts[loop.var] = max(counts.get(loop.var, 0), loop.count)
+        return counts
 
 
 @dataclass(frozen=True)
@@ -143,6 +157,7 @@ class GpuRoute:
     sizes: Expr = TRUE
     """What it needs of the sizes, beyond what the launcher checks for all routes."""
     least_size: int = 1
+    most_blocks: int = MOST_BLOCKS
 
     @property
     def blocks(self) -> Expr:
@@ -150,8 +165,8 @@ class GpuRoute:
 
     @property
     def when(self) -> Expr:
-        needs = (part.when for part in self.parts)
-        return ex.all_of([self.sizes, *needs, ex.le(self.blocks, MOST_BLOCKS)])
+        needs = (x for part in self.parts for x in (part.when, part.limit))
+        return ex.all_of([self.sizes, *needs, ex.le(self.blocks, self.most_blocks)])
 
 
 def kernel_name(stem: str, route: int) -> str:

@@ -1,7 +1,9 @@
-"""The routes of a chain. Candidates are compared by counting what they would load and store."""
+"""The routes of a chain. Candidates are compared by counting what they would do."""
 
 from __future__ import annotations
 
+import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -19,6 +21,9 @@ from layoutir.runtime.arrangement import Arrangement
 from layoutir.runtime.index_tables import made_up_indices
 from layoutir.targets.gpu import direct, fields
 from layoutir.targets.gpu.counting import Sample, count
+from layoutir.targets.gpu.divisions import with_short_dividends
+from layoutir.targets.gpu.instructions import MOST_PER_BYTE
+from layoutir.targets.gpu.interior import with_interior
 from layoutir.targets.gpu.program import (
     DST_ADDRESS,
     MOST_SHARED_BYTES,
@@ -32,17 +37,26 @@ from layoutir.targets.offload import aligned_origins
 
 _WIDTHS = (16, 8, 4)
 _ROUND_SIZE, _ODD_SIZE = 192, 251
+_SMALLER_SIZES = (61, 13)
 _FEW_BLOCKS = 6
 _MOST_BOXES = 8
 _GOOD, _POOR = 0.95, 0.55
 # Shared memory and narrow accesses cost instructions, and must save this much to be worth them.
 _MARGIN = 1.04
+_ENOUGH_IN_FLIGHT = 24 << 10
+# Code for the interior is worth its size from so many instructions a byte, and so many blocks.
+_BUSY, _MANY_BLOCKS, _LARGE_SIZE = 5, 16, 1024
 _ALIGNED = {SRC_ADDRESS: 0, DST_ADDRESS: 0}
 
 
 def _merit(parts: tuple[Part, ...], sample: Sample) -> float:
-    traffic = count(parts, sample)
-    return traffic.load_efficiency * traffic.store_efficiency
+    """The share of a copy's speed that sectors, instructions and loads in flight leave."""
+    traffic = count(parts, sample, corners=False)
+    issued = max(traffic.instructions_per_byte / MOST_PER_BYTE, 1)
+    waiting = traffic.bytes_in_flight(max(part.shared_bytes for part in parts)) / _ENOUGH_IN_FLIGHT
+    # This only breaks ties, since a block that mostly fills has little to wait for.
+    pace = float(min(max(waiting, 0.5), 1) ** 0.05) / issued
+    return traffic.load_efficiency * traffic.store_efficiency * pace
 
 
 def _merit_of_tiles(sample: Sample, part: Part) -> float:
@@ -54,18 +68,21 @@ class _Scheduler:
     def __init__(self, arrangement: Arrangement, most_shared_bytes: int) -> None:
         self._arrangement, self._itemsize = arrangement, arrangement.itemsize
         self._most_shared_bytes = most_shared_bytes
+        self._finished: dict[int, tuple[Part, Part]] = {}
 
     def _on_sizes(self, part: Part) -> Expr:
         return ex.substitute(part.when, _ALIGNED | aligned_origins(self._arrangement))
 
-    def _sample(self, size: int) -> Sample:
+    def _sample(self, size: int, with_indices: bool = True) -> Sample:
         sizes = dict.fromkeys(self._arrangement.parameters, size)
         sizes |= aligned_origins(self._arrangement)
-        return Sample(sizes | made_up_indices(self._arrangement.tables, sizes), _FEW_BLOCKS)
+        tables = made_up_indices(self._arrangement.tables, sizes) if with_indices else {}
+        return Sample(sizes | tables, _FEW_BLOCKS)
 
     def best(self, box: Box, hopeful: bool) -> Part:
         """If `hopeful`, the best for round sizes, which may not serve others."""
-        itemsize, sample = self._itemsize, self._sample(_ROUND_SIZE if hopeful else _ODD_SIZE)
+        size = _ROUND_SIZE if hopeful else _ODD_SIZE
+        itemsize, sample = self._itemsize, self._sample(size)
 
         def serves(part: Part) -> bool:
             return self._on_sizes(part) == TRUE or (
@@ -82,15 +99,41 @@ class _Scheduler:
         is_narrow = itemsize < WORD and plain is not options[0] and plain in options[-2:]
         if (merit >= _GOOD and not is_narrow) or not (reach := self._arrangement.reach(box)):
             return plain
-        tiled = through_shared_memory(
-            box, itemsize, reach, sample, hopeful, self._most_shared_bytes
-        )
-        margin = 1 / _MARGIN if is_narrow else _MARGIN
-        return (
-            tiled
-            if tiled and serves(tiled) and _merit((tiled,), sample) > margin * merit
-            else plain
-        )
+        others = [
+            through_shared_memory(box, itemsize, reach, sample, hopeful, self._most_shared_bytes)
+        ]
+        if is_narrow and reach[0] == 0 and self._arrangement.parameters:
+            others.append(direct.by_window(box, itemsize, reach[1]))
+        best, margin = plain, 1 / _MARGIN if is_narrow else _MARGIN
+        for part in (x for x in others if x and serves(x)):
+            within = self._sample(self._size_within(part, size))
+            if (own := _merit((self.finished(part),), within) / margin) > merit:
+                best, merit = part, own
+        return best
+
+    def _size_within(self, part: Part, wanted: int) -> int:
+        """The size that is wanted, or a smaller one if that passes the part's limit."""
+        sizes = (wanted, *_SMALLER_SIZES)
+        return next((n for n in sizes if evaluate(part.limit, self._sample(n, False).values)), 1)
+
+    def finished(self, part: Part) -> Part:
+        if id(part) not in self._finished:
+            self._finished[id(part)] = part, self._with_interior(part)
+        return self._finished[id(part)][1]
+
+    def _with_interior(self, part: Part) -> Part:
+        """With a body for its interior, if instructions count or if loads wait for indices."""
+        with suppress(LayoutError):
+            large = self._sample(self._size_within(part, _LARGE_SIZE), with_indices=False)
+            if self._arrangement.parameters or math.prod(large.extents(part.grid)) >= _MANY_BLOCKS:
+                one = replace(self._sample(self._size_within(part, _ROUND_SIZE)), blocks=1)
+                traffic = count([part], one, corners=False)
+                if ex.lookups(*part.formulas) or traffic.instructions_per_byte > _BUSY:
+                    return with_interior(part, large.values)
+        return part
+
+    def finished_route(self, route: GpuRoute) -> GpuRoute:
+        return with_short_dividends(replace(route, parts=tuple(map(self.finished, route.parts))))
 
     def routes(self, box: Box) -> list[GpuRoute]:
         first = self.best(box, hopeful=True)
@@ -119,6 +162,7 @@ def make_routes(
     if arrangement.updated is not None:
         return _routes_in_place(arrangement, scheduler)
     (plans, routes), at_zero = _routes_from_one(arrangement, scheduler), arrangement.plan_at_zero
+    routes = [*(scheduler.finished_route(route) for route in routes[:-1]), *routes[-1:]]
     if at_zero is None:
         return plans, routes
     usual = [replace(route, sizes=from_one(*arrangement.chain.sizes)) for route in routes]
@@ -178,4 +222,10 @@ def _routes_from_one(
         routes = []
     if routes and (cut := scheduler.with_cuts(routes[0])):
         return [plan, cut[0]], [cut[1], last]
-    return [plan], routes if routes and routes[-1].parts[0].when == TRUE else [*routes, last]
+    # The last route is not finished, since it must take any number of blocks.
+    is_enough = (
+        routes
+        and ex.all_of([routes[-1].parts[0].when, routes[-1].parts[0].limit]) == TRUE
+        and scheduler.finished_route(routes[-1]) == routes[-1]
+    )
+    return [plan], routes if is_enough else [*routes, last]

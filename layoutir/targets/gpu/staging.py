@@ -63,7 +63,7 @@ class StagingSide:
     @property
     def position(self) -> tuple[Expr, Expr, Expr]:
         """A thread's row and word, and the condition that there is one."""
-        slot = _SLOT // WARP * self.lanes + _SLOT % WARP
+        slot = _SLOT // WARP * self.lanes + _SLOT % WARP % self.lanes
         row, word = slot // self.slots, slot % self.slots
         limits = ((_SLOT % WARP, self.lanes), (row, self.rows), (word, self.words))
         return row, word, ex.all_of(ex.compare("<", x, limit) for x, limit in limits)
@@ -104,7 +104,7 @@ class Staging:
         row, word, exists = self.loads.position
         start = footprint.start_of(row)
         shift = scope.simplify(start % width if self.loads.is_shifted else 0)
-        offset, column = scope.simplify(start + word * width) - shift, word * width - shift
+        offset, column = scope.simplify(start // width + word) * width, word * width - shift
 
         def needs(byte: int) -> Expr:
             inside = ex.within(column + byte, 0, footprint.row_bytes)
@@ -166,7 +166,7 @@ class Staging:
         ]
         return (
             normal_test(scope, exists).to_expr(),
-            scope.simplify(start + word * self.word) - shift,
+            scope.simplify(start // self.word + word) * self.word,
             lanes,
         )
 

@@ -22,7 +22,8 @@ from layoutir.targets.gpu.staging import Staging, StagingSide
 
 # Bytes in a row. A shifted row of 124 bytes still lies in the 32 words that a warp loads at once.
 _READ_RUNS, _WRITE_RUNS = (128, 124, 256, 252, 512, 64, 32), (128, 256, 64, 32)
-_LEAST_WORDS = 1024
+# Eight blocks of so many keep enough loads in flight.
+_LEAST_WORDS = 2048
 # What a thread loads stays in its registers until all of it has come.
 _MOST_TURNS = 34
 _LONGEST_PERIOD = 256

@@ -73,7 +73,7 @@ def _sliced(f: HvxBuilder, arrangement: Arrangement, schedule: Sequence[Sequence
     rests = {side: f.misalignment(pointer) for side, pointer in buffers.items()}
     places = (*rests.values(), *origins)
     f.require(ex.all_of(ex.eq(x % min(itemsize, WIDEST_SCALAR), 0) for x in places))
-    writer = _Writer(f, buffers, [f.fraction(k, SLICES) for k in (SLICE, SLICE + 1)])
+    writer = _Writer(f, arrangement, buffers, [f.fraction(k, SLICES) for k in (SLICE, SLICE + 1)])
     if at_zero := arrangement.plan_at_zero:
         with f.when(ex.negate(from_one(*chain.sizes))):
             writer.move(Mover(at_zero.boxes[0], itemsize), set())
@@ -105,13 +105,20 @@ def _versions(
 class _Writer:
     """`share` is the two fractions between which this slice of the work lies."""
 
-    def __init__(self, f: HvxBuilder, buffers: dict[str, Pointer], share: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        f: HvxBuilder,
+        arrangement: Arrangement,
+        buffers: dict[str, Pointer],
+        share: Sequence[Any],
+    ) -> None:
+        self._reach = arrangement.reach
         self._f, self._src, self._dst, self._share = f, buffers["src"], buffers["dst"], share
 
     @contextmanager
     def _loops(self, mover: Mover) -> Iterator[None]:
         """Slices share the outermost loop that is long enough, or else the longest."""
-        f, counts, prefetch = self._f, mover.counts, choose_prefetch(mover)
+        f, counts, prefetch = self._f, mover.counts, choose_prefetch(mover, self._reach(mover.box))
         # A symbolic loop may be long, even if it usually has a single turn.
         guesses = (n if isinstance(n, int) else max(typical(n), 2) for n in counts)
         turns = [min(n, _ENOUGH_TURNS) for n in guesses]
@@ -134,7 +141,7 @@ class _Writer:
         f, sides = self._f, (prefetch.stride, prefetch.width, prefetch.height)
         # The last turns fetch the last block again, which costs less than a branch.
         later = ex.minimum(axis.var + prefetch.cells_ahead, ex.maximum(axis.extent - size, 0))
-        with f.when(ex.all_of(ex.within(n, 0, FIELD) for n in sides)):
+        with f.when(ex.all_of(ex.within(n, 1, FIELD) for n in sides)):
             start = ex.substitute(prefetch.start, {axis.var: later})
             f.prefetch(f.moved(self._src, start), *sides)
 

@@ -50,13 +50,18 @@ def _block(mover: Mover, level: int) -> tuple[IntLike, IntLike, IntLike, IntLike
             height, pitch = height * extent, stride if height == 1 else pitch
         else:
             return None
-    return first, width, height, pitch
+    # A field of 0 would cancel it, so even one row has a stride.
+    return first, width, height, width if height == 1 else pitch
 
 
-def choose_prefetch(mover: Mover) -> Prefetch | None:
-    """The innermost loop whose turns read enough, or else the one that reads most."""
+def choose_prefetch(mover: Mover, reach: tuple[IntLike, IntLike] | None) -> Prefetch | None:
+    """The innermost loop whose turns read enough, or else the one that reads most.
+
+    A start outside the input faults, so it is kept within the input's `reach`. If that is unknown,
+    the start must be a cell that is read.
+    """
     box, tile, found = mover.box, mover.tile, None
-    if tile is None or not box.reads:
+    if tile is None or not box.reads or (not reach and (box.fills or box.detours or mover.rows)):
         return None
     late = ex.variables(*tile.detours)
     for level in reversed(range(len(box.axes))):
@@ -72,6 +77,8 @@ def choose_prefetch(mover: Mover) -> Prefetch | None:
             start = sum(
                 (*outer, *ex.substitute_all(tile.detours, inner)), ex.as_expr(box.src + first)
             )
+            if reach:
+                start = ex.as_expr(ex.maximum(ex.minimum(start, reach[1] - 1), reach[0]))
             found = Prefetch(level, turns * mover.sizes[level], start, *sides)
             if size >= _ENOUGH_BYTES:
                 break

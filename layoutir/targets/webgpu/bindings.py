@@ -59,8 +59,8 @@ class Bindings:
         self.all += [Binding("constants", "constants")] * bool(tables.constants)
         if len(self.all) > MOST_STORAGE_BUFFERS:
             raise LayoutError(
-                f"the chain takes {len(self.all)} buffers, and WebGPU binds {MOST_STORAGE_BUFFERS}; "
-                "join fewer tensors at a time"
+                f"the chain takes {len(self.all)} buffers, "
+                f"and WebGPU binds {MOST_STORAGE_BUFFERS}; join fewer tensors at a time"
             )
         # Each table's array, and where in that it starts.
         starts = np.cumsum([0, *(x.size for x in tables.constants.values())]).tolist()

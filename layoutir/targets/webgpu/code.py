@@ -15,12 +15,7 @@ from layoutir.errors import LayoutError
 from layoutir.runtime.arrangement import Arrangement
 from layoutir.runtime.kernel import NAME
 from layoutir.targets.gpu.program import (
-    THREAD,
-    THREADS,
-    UnrolledLoop,
     block_digits,
-    every_statement,
-    own_formulas,
 )
 from layoutir.targets.gpu.schedule import make_routes
 from layoutir.targets.webgpu import adapter, formulas
@@ -63,18 +58,10 @@ class WebGpuCode:
         )
         number = answers[::2].index(True) if fits else 0
         for part in self.routes[number].parts:
-            grid, steps = (
-                [evaluate(ex.as_expr(n), values) for n in part.grid],
-                list(every_statement(part.body)),
-            )
-            counts = {THREAD: THREADS, **dict(zip(block_digits(len(grid)), grid, strict=True))}
-            for loop in (step for step in steps if isinstance(step, UnrolledLoop)):
-                counts[loop.var] = max(counts.get(loop.var, 0), loop.count)
+            grid = [evaluate(ex.as_expr(n), values) for n in part.grid]
+            counts = part.local_counts | dict(zip(block_digits(len(grid)), grid, strict=True))
             own = ranges | {index: (0, count - 1) for index, count in counts.items()}
-            fits = fits and (
-                min(grid) < 1
-                or formulas.fit([x for step in steps for x in own_formulas(step)], own)
-            )
+            fits = fits and (min(grid) < 1 or formulas.fit(part.formulas, own))
         rooms = [
             *[min(1 << self.bindings.input_bits, adapter.MOST_BYTES)] * len(chain.tensors),
             adapter.MOST_BYTES,

@@ -11,13 +11,14 @@ from tvm import tirx
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
+from layoutir.arith.expr.intervals import combine
 from layoutir.plan.shuffles import Splice
 from layoutir.tir.emit.builder import THREAD_INDEX
 from layoutir.tir.emit.narrow_builder import NarrowBuilder, cast
 from layoutir.tir.emit.splices import field_bits, spliced
 
 _BY_SIZE = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint32x2", 16: "uint32x4"}
-_WORD = 4
+_WORD, _MOST = 4, 2**31 - 1
 _DEVICE_KERNEL = 2
 
 
@@ -32,6 +33,7 @@ class GpuBuilder(NarrowBuilder):
         self._indices = [tirx.Var(tag.replace(".", "_"), "int32") for tag in self._launch]
         self._spaces: dict[str, dict[int, Any]] = {}
         self._registers: Any = None
+        self._reciprocals: dict[Expr, Any] = {}
         self.block, self.thread = (
             self._index(var, count)
             for var, count in zip(self._indices, self._launch.values(), strict=True)
@@ -44,6 +46,43 @@ class GpuBuilder(NarrowBuilder):
 
     def global_param(self, space: str) -> None:
         self._add_space(space, self.pointer_param(space), "global")
+
+    def reciprocal_param(self, divisor: Expr) -> None:
+        """The host gives `ceildiv(2**62, divisor)`."""
+        self._reciprocals[divisor] = self.tir(
+            self.integer_param(f"reciprocal{len(self._reciprocals)}")
+        )
+
+    def _compute(self, node: Expr, args: list[Any]) -> Any:
+        if node.op in ex.COMPARISONS and not ex.variables(node.args[1], kind="index"):
+            # A bound on sizes is cut to 32 bits once, so that each test against it is short.
+            (low, high), bound = self.range_of(node.args[0]), node.args[1]
+            if max(-low, high) < _MOST and self.range_of(bound)[1] > _MOST:
+                return self.tir(
+                    ex.compare(node.op, node.args[0], ex.maximum(ex.minimum(bound, _MOST), -_MOST))
+                )
+        if node.op not in ("//", "%") or node.args[1] not in self._reciprocals:
+            return super()._compute(node, args)
+        a, b = map(self.range_of, node.args)
+        if not (a[0] >= 0 and a[1] < 2**31 and b[0] >= 1):
+            return super()._compute(node, args)
+        self._ranges[node], (x, y) = combine(node.op, a, b), (cast("int32", arg) for arg in args)
+        if node.op == "%":
+            # A divisor that 32 bits do not hold has a quotient of 0.
+            return self._named(tirx.Sub(x, tirx.Mul(self.tir(node.args[0] // node.args[1]), y)))
+
+        def shifted(value: Any, bits: int) -> Any:
+            return tirx.RShift(value, tirx.const(bits, "uint64"))
+
+        wide, whole = (
+            cast("uint64", cast("uint32", x)),
+            cast("uint64", self._reciprocals[node.args[1]]),
+        )
+        high, low = (
+            tirx.Mul(wide, cast("uint64", cast("uint32", half)))
+            for half in (shifted(whole, 32), whole)
+        )
+        return self._named(cast("int32", shifted(tirx.Add(high, shifted(low, 32)), 30)))
 
     def allocate(self, shared_bytes: int, register_bytes: int) -> None:
         if shared_bytes:
@@ -73,7 +112,9 @@ class GpuBuilder(NarrowBuilder):
         )
 
     def _cell(self, space: str, offset: IntLike, size: int) -> tuple[Any, list[Any]]:
-        return self._spaces[space][size], [self.tir(ex.as_expr(offset) // size)]
+        at = ex.as_expr(offset)
+        is_scaled = at.op == "*" and at.args[1] == ex.as_expr(size)
+        return self._spaces[space][size], [self.tir(at.args[0] if is_scaled else at // size)]
 
     def read(self, space: str, offset: IntLike, size: int) -> list[Any]:
         """As words; fewer bytes than one fill its low end."""

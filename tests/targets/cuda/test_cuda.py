@@ -11,6 +11,8 @@ import pytest
 
 import layoutir as lir
 from benchmarks import workloads
+from layoutir.arith import expr as ex
+from layoutir.arith.expr.evaluate import evaluate
 from layoutir.cli.main import main
 from layoutir.layouts.swizzle_search import Search, WordOrder
 from layoutir.plan import make_plan
@@ -19,6 +21,7 @@ from layoutir.targets.cuda import compilers
 from layoutir.targets.cuda.emulator import CudaEmulator
 from layoutir.targets.cuda.kernel import CudaKernel
 from layoutir.targets.gpu import counting, direct
+from layoutir.targets.gpu.divisions import reciprocals
 from layoutir.targets.offload import Buffer
 from tests.support import devices, kernels
 from tests.support.devices import LAYOUTS, check, random_bytes
@@ -184,3 +187,50 @@ def test_bad_arguments(tmp_path):
     ]:
         with pytest.raises(lir.LayoutError, match=text):
             call()
+
+
+LARGE = [
+    (lir.Chain(("n", "m"), "float16").transpose(), [(400, 384), (401, 531)]),
+    (
+        lir.Chain(("n", "h", "w"), "uint8").pad([(0, 0), (1, 2), (3, 1)], 7)[:, 1:],
+        [(30, 50, 41), (1, 1, 1), (2, 2, 9001)],
+    ),
+    (lir.Chain(("n", "w"), "float16")[:, :5].pad([(0, 0), (1, 0)]), [(3000, 7), (3000, 90)]),
+    (lir.Chain((1001, 603), "uint8").transpose(), [(1001, 603)]),
+    (lir.Chain((70, 83, 3, 3), "int8").transform_layout("OIhw4i16o4i", 1), [(70, 83, 3, 3)]),
+]
+
+
+@pytest.mark.parametrize(("chain", "shapes"), LARGE)
+def test_inner_blocks_and_edges(chain, shapes):
+    kernel = cuda(chain)
+    for shape in shapes:
+        check(kernel, random_bytes(shape, chain.dtype), sanitize="address,undefined")
+
+
+def test_reciprocals_divide_exactly():
+    route = cuda(lir.Chain(("n", "m"), "int32").flip(1))._usual.routes[0]
+    (divisor, reciprocal), rng = next(iter(reciprocals([route]).items())), random.Random(0)
+    for m in [1, 2, 3, 2**31 - 1, 2**31, 2**40, *(rng.getrandbits(k) + 1 for k in range(1, 32))]:
+        d, r = (evaluate(x, dict.fromkeys(ex.variables(divisor), m)) for x in (divisor, reciprocal))
+        top = 2**31 - 1
+        assert all(x * r >> 62 == x // d for x in (0, top, top // d * d, max(top // d * d - 1, 0)))
+
+
+def test_costs_see_alignment_instructions_and_waiting(monkeypatch):
+    monkeypatch.setattr(compilers, "is_available", lambda: False)
+    widths = [(0, 0), (0, 0), (1, 1), (1, 1)]
+    assert (
+        0.8
+        < cuda(lir.Chain((32, 256, 56, 56), "float16").pad(widths)).cost().store_efficiency
+        < 0.92
+    )
+    padded = cuda(lir.Chain(tuple("nchw"), "float16").pad(widths)).cost(
+        {"n": 32, "c": 256, "h": 56, "w": 56}
+    )
+    copied = cuda(lir.Chain((4096, 4096)).flip(0)).cost()
+    assert (
+        padded.load_efficiency >= 0.75
+        and copied.instructions_per_byte < 1 < padded.instructions_per_byte
+    )
+    assert copied.bytes_in_flight == 8 * 256 * 4 * 16

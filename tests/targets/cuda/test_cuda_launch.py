@@ -52,6 +52,8 @@ class Array:
 class Driver:
     """A module's image is its source here, which is built for the host and launched there."""
 
+    is_capturing = False
+
     def __init__(self, folder):
         self.folder, self.depth, self.streams, self.kernels = folder, 0, [], []
         shutil.copy(Path(driver.__file__).with_name("shim.h"), folder / "cuda_runtime.h")
@@ -62,6 +64,15 @@ class Driver:
 
     def cuDeviceGetAttribute(self, value, attribute, device):
         value._obj.value = {75: 9, 76: 0}[attribute]
+
+    def cuDriverGetVersion(self, version):
+        version._obj.value = 12080
+
+    def cuStreamIsCapturing(self, stream, status):
+        status._obj.value = self.is_capturing
+
+    def cuCtxGetCurrent(self, context):
+        context._obj.value = 1
 
     def cuCtxPushCurrent_v2(self, context):
         self.depth += 1
@@ -93,8 +104,8 @@ class Driver:
 
 @kernels.needs("g++")
 def test_against_a_stand_in_for_the_driver(monkeypatch, tmp_path):
-    def compile_source(source, arch):
-        assert arch == "sm_90"
+    def compile_source(source, arch, version):
+        assert (arch, version) == ("sm_90", 12)
         return compilers.Cubin(source.encode(), "")
 
     cupy = SimpleNamespace(
@@ -129,3 +140,27 @@ def test_against_a_stand_in_for_the_driver(monkeypatch, tmp_path):
     joined = lir.compile(lir.concat([lir.Chain(("n",), "int16", name) for name in "ab"]), "cuda")
     for a, b in ((x[0], x[5]), (x[5], x[0]), (x[5, :96], x[0, 1:97])):
         assert np.array_equal(joined(Array(a), Array(b)).get(), np.concatenate([a, b]))
+    fake.is_capturing = True
+    unread = Array(np.array([3, 900]))
+    unread.min = unread.max = unread.get = None
+    assert np.array_equal(kernel(Array(x), unread).get(), x[[3, -1]].T)
+    # From the second time on, these calls take the short way.
+    pad = lir.compile(lir.Chain(("n", "m"), "int16").pad([(0, 1), (1, 0)]), "cuda")
+    for view in 2 * [x[:8], x[8:16], x.ravel()[1:1601].reshape(8, 200), x[:9]]:
+        out = Array(np.ones((len(view) + 1, 201), "int16"))
+        for result in (pad(Array(view)), pad(Array(view), out=out)):
+            assert np.array_equal(result.get(), np.pad(view, [(0, 1), (1, 0)]))
+    with pytest.raises(lir.LayoutError, match="overlaps"):
+        pad(Array(x[:8]), out=Array(x.ravel()[800 : 800 + 9 * 201].reshape(9, 201)))
+
+
+def test_a_compiler_that_suits_the_driver_and_works_is_chosen(monkeypatch, tmp_path):
+    pytest.importorskip("cuda.bindings")
+    (broken := tmp_path / "nvcc").write_text('#!/bin/sh\necho release 11.8\ntest "$1" = --version')
+    broken.chmod(0o755)
+    monkeypatch.setattr(compilers, "nvcc", lambda: str(broken))
+    source = 'extern "C" __global__ void f(int *x) { *x = 1; }'
+    assert compilers.compile_source(source, "sm_80", 99).resources("f").registers > 0
+    for version, advice in ((11, "compile the kernel"), (10, "update the driver")):
+        with pytest.raises(lir.LayoutError, match=advice):
+            compilers.compile_source(source, "sm_80", version)

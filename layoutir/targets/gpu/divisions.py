@@ -1,0 +1,51 @@
+"""Divisions by sizes. For a dividend of 31 bits, a reciprocal from the host takes their place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from layoutir.arith import expr as ex
+from layoutir.arith.expr import Expr
+from layoutir.arith.expr.intervals import INF, node_intervals
+from layoutir.targets.gpu.program import MOST_BLOCKS, GpuRoute, Part, block_digits, digits_of
+
+_BLOCK_LIMITS = [1 << bits for bits in range(21, 16, -1)]
+
+
+def place_of(block: Expr, part: Part) -> list[Expr]:
+    """A block's digits. No extent passes the limit, or the route is not launched."""
+    return digits_of(block, [ex.minimum(ex.maximum(n, 1), MOST_BLOCKS) for n in part.grid])
+
+
+def _by_sizes(formulas: Iterable[Expr]) -> list[Expr]:
+    return [
+        node
+        for node in ex.walk(*formulas)
+        if node.op in ("//", "%")
+        and ex.variables(node.args[0], kind="index")
+        and ex.variables(node.args[1], kind="size")
+        and not (ex.variables(node.args[1], kind="index") or ex.lookups(node.args[1]))
+    ]
+
+
+def reciprocals(routes: Sequence[GpuRoute]) -> dict[Expr, Expr]:
+    """For each divisor `d`, the `r` with `x // d == x * r >> 62` wherever `0 <= x < 2**31`."""
+    parts, block = [part for route in routes for part in route.parts], ex.index_var("block")
+    found = _by_sizes(x for part in parts for x in (*place_of(block, part), *part.formulas))
+    return {
+        d: ex.as_expr(ex.ceildiv(1 << 62, ex.maximum(d, 1))) for d in (x.args[1] for x in found)
+    }
+
+
+def with_short_dividends(route: GpuRoute) -> GpuRoute:
+    """The route for fewer blocks, if that gives each dividend 31 bits."""
+    part, *others = route.parts
+    dividends = [node.args[0] for node in _by_sizes(part.formulas)]
+    ranges = dict.fromkeys(ex.variables(*dividends, kind="size"), (route.least_size, INF))
+    for most in (MOST_BLOCKS, *_BLOCK_LIMITS) if dividends and not others else ():
+        counts = part.local_counts | dict.fromkeys(block_digits(len(part.grid)), most)
+        found = node_intervals(dividends, ranges | {x: (0, n - 1) for x, n in counts.items()})
+        if all(found[id(x)][1] < 2**31 for x in dividends):
+            return replace(route, most_blocks=most)
+    return route
