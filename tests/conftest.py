@@ -1,5 +1,7 @@
 import gc
+import itertools
 import os
+from collections import defaultdict
 
 import pytest
 
@@ -9,6 +11,18 @@ os.environ.setdefault("TVM_THREAD_POOL_SPIN_COUNT", "0")
 
 # Its claims are data for test_compatibility.py, and one is false.
 collect_ignore = ["released"]
+
+
+def pytest_collection_modifyitems(items):
+    """Of a test marked `thinned(n)`, every nth case runs, unless all are asked for."""
+    counts = defaultdict(itertools.count)
+
+    def runs(item):
+        mark = item.get_closest_marker("thinned")
+        return not mark or (mark.args[0] and next(counts[item.function]) % mark.args[0] == 0)
+
+    if not os.environ.get("EVERY_CASE"):
+        items[:] = filter(runs, items)
 
 
 def pytest_collection_finish():

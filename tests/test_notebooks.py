@@ -9,6 +9,8 @@ from nbclient import NotebookClient
 from tests.support.kernels import needs
 
 NOTEBOOKS = sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
+# These take a minute each. The tests of models and of examples run the same code.
+LONG = ("07", "08")
 
 
 def pictures(notebook):
@@ -18,7 +20,11 @@ def pictures(notebook):
 
 
 @needs("g++", "qemu-hexagon", "ld.lld")
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [pytest.param(x, marks=[pytest.mark.thinned(0)] * (x.name[:2] in LONG)) for x in NOTEBOOKS],
+    ids=lambda path: path.stem,
+)
 def test_notebooks(path):
     notebook = nbformat.read(path, 4)
     saved = pictures(notebook)

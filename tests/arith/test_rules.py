@@ -328,6 +328,7 @@ def planted(module, old, new, folder):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.thinned(3)
 def test_a_planted_fault_is_caught(module, old, new, tmp_path, all_instances):
     sound = {(before, after) for _, before, after in all_instances}
     changed = (

@@ -95,6 +95,7 @@ PAIRS += [("int8", "uint64"), ("uint8", "float32"), ("uint32", "int32")]
 
 
 @pytest.mark.parametrize("pair", PAIRS, ids="-".join)
+@pytest.mark.thinned(2)
 def test_every_function_on_corner_values(pair):
     """One kernel for each type of result holds them all, and an operand chooses among them."""
     a, b = (np.ascontiguousarray(x) for x in np.meshgrid(*map(corners, pair)))
@@ -142,6 +143,7 @@ def saturated(value, dtype):
 @pytest.mark.parametrize(
     "old", ["bool", "int8", "uint32", "uint64", "float16", "float32", "float64"]
 )
+@pytest.mark.thinned(2)
 def test_casts(old):
     x = np.tile(corners(old), 9)
     for new in DTYPES:

@@ -75,6 +75,7 @@ STEERED = [
 
 
 @pytest.mark.parametrize("number", range(len(STEERED)))
+@pytest.mark.thinned(2)
 def test_numbers_that_steer_a_function(number):
     rng, function = random.Random(number), STEERED[number]
     kernel, values = lir.elementwise(function), [0, 1, 2, -1, 3, 0.0, -0.0, 0.5, 2.0, 200, True]

@@ -44,6 +44,7 @@ def assert_close(model, network, *inputs):
 
 
 @pytest.mark.parametrize("kind", ["bert", "gpt2"])
+@pytest.mark.thinned(2)
 def test_an_onnx_file_with_a_symbolic_length(kind, tmp_path):
     network = small_text_model(kind)
     networks.export(network, tmp_path / "model.onnx", any_length=True)

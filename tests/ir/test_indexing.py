@@ -127,6 +127,7 @@ def patterns(rank):
 
 @pytest.mark.parametrize("semantics", ["numpy", "torch"])
 @pytest.mark.parametrize("rank", range(1, 6))
+@pytest.mark.thinned(3)
 def test_every_pattern_equals_its_decomposition(rank, semantics):
     start = lir.Chain([f"n{axis}" for axis in range(rank)])
     shapes = [("k", 1), ("m",), ("k", "m")]

@@ -177,6 +177,7 @@ def test_conversions(src, dst, ops):
 
 @pytest.mark.parametrize("target", ["cpu", "cuda", "hexagon"])
 @pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.thinned(4)
 def test_each_plan_is_verified_on_each_target(name, target):
     chain = layout_chains(name, "float32")[0][0]
     assert lir.compile(chain, target, verify=True).plan.boxes

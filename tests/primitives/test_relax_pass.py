@@ -98,6 +98,7 @@ IDIOMS = [
 
 @pytest.mark.parametrize("batch", [2, N], ids=str)
 @pytest.mark.parametrize("idiom", IDIOMS, ids=lambda idiom: idiom.__name__)
+@pytest.mark.thinned(2)
 def test_identities_leave_no_op_and_look_alikes_one(idiom, batch):
     same, other = (module_of(lambda b, x, k=k: idiom(b, x, k), (batch, 12, 12, 12)) for k in (0, 1))
     simplify = SimplifyLayouts()
@@ -118,6 +119,7 @@ def test_a_roll_of_a_symbolic_axis():
 
 
 @pytest.mark.parametrize("seed", [*range(6), 27, 48, 221, 1181])
+@pytest.mark.thinned(2)
 def test_random_graphs(seed):
     _, report = simplified(random_module(seed), (0, 1, 5), fuse=seed % 2)
     assert all(rewrite.outcome != "unchanged" for rewrite in report.rewrites)

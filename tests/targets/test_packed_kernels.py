@@ -22,6 +22,7 @@ TARGETS = [
     "cpu",
     pytest.param("cuda", marks=kernels.needs("g++")),
     pytest.param("hexagon", marks=kernels.needs("qemu-hexagon", "ld.lld")),
+    pytest.param("webgpu", marks=kernels.needs_webgpu()),
 ]
 # From words that hold rows to words that hold columns, both ragged.
 REPACK = [

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,7 +21,7 @@ from layoutir.ir.chain import Chain
 from layoutir.plan import Plan
 from layoutir.runtime import arrays, pytorch
 from layoutir.runtime.arrangement import Arrangement
-from layoutir.runtime.arrays import Cells, Gpu
+from layoutir.runtime.arrays import Gpu
 from layoutir.runtime.binder import Bound, check_indices
 from layoutir.runtime.chain_kernel import Call
 from layoutir.runtime.index_tables import made_up_indices
@@ -77,15 +79,19 @@ class _Launch:
 
 class _Repeat(NamedTuple):
     launch: driver.Launcher
-    shape: tuple[int, ...]
+    allocate: Callable[[], Any]
     misalignment: int
     """The output's."""
     clash: range
     """The distances from the input at which `out` may overlap it."""
 
 
-def _kind(gpu: Gpu, source: Cells, target: Cells | None) -> Hashable:
-    return gpu, source.address % _WIDEST, source[1:4], target and target[1:5]
+def _kind(x: Any, plain: Any) -> Hashable:
+    """What decides the launch, for a PyTorch tensor that is no more than its memory."""
+    if type(x) is not plain or x.requires_grad or x.layout is not sys.modules["torch"].strided:
+        return None
+    is_odd = x.is_nested or x.is_neg() or x.is_conj()
+    return None if is_odd else (x.shape, x.stride(), x.dtype, x.device)
 
 
 class CudaKernel(OffloadKernel[CudaCode]):
@@ -140,8 +146,9 @@ class CudaKernel(OffloadKernel[CudaCode]):
         )
 
     @cached_property
-    def _shapes_give_sizes(self) -> bool:
-        return set(self.chain.sizes) <= set(self.chain.input_shape)
+    def _may_repeat(self) -> bool:
+        """Whether its one input says all about a call."""
+        return not self._takes_more and set(self.chain.sizes) <= set(self.chain.input_shape)
 
     def _launch(self, bound: Bound) -> _Launch | tuple[()]:
         return () if 0 in bound.shape else _Launch(self._code(bound.arrangement), bound)
@@ -169,13 +176,17 @@ class CudaKernel(OffloadKernel[CudaCode]):
             )
             launch([src, *tables, dst], stream)
             arrays.mark_written(y)
-            if not (self._takes_more or bound.is_provisional) and self._shapes_give_sizes:
-                clash = bound.clashes[0] if call.target else range(0)
-                self._repeats.keep(
-                    _kind(gpu, call.sources[0], call.target),
-                    _Repeat(launch, bound.shape, dst % _WIDEST, clash),
-                )
+            if self._may_repeat and not bound.is_provisional:
+                self._remember(call, y, launch)
         return y
+
+    def _remember(self, call: Call, y: Any, launch: driver.Launcher) -> None:
+        plain = pytorch.unwatched_type()
+        if (kind := _kind(call.inputs[0], plain)) and (out_kind := _kind(y, plain)):
+            allocate = partial(sys.modules["torch"].empty, y.shape, dtype=y.dtype, device=y.device)
+            clash = call.bound.clashes[0] if call.target else range(0)
+            key = kind, call.sources[0].address % _WIDEST, None if call.out is None else out_kind
+            self._repeats.keep(key, _Repeat(launch, allocate, y.data_ptr() % _WIDEST, clash))
 
     def __call__(
         self,
@@ -184,22 +195,23 @@ class CudaKernel(OffloadKernel[CudaCode]):
         out: Array | None = None,
         sizes: Mapping[str, int] | None = None,
     ) -> Any:
-        """A call on one tensor that is like an earlier one goes straight to the driver."""
-        is_plain = not (pytorch.is_compiling() or indices or sizes or pytorch.must_see(x, ()))
-        if is_plain and (gpu := arrays.gpu_of(x)):
-            source = arrays.cells_of(x, self.chain.signature.input_roles[0], gpu)
-            target = None if out is None else arrays.cells_of(out, "`out`", gpu)
-            if known := self._repeats[_kind(gpu, source, target)]:
-                y, dst = (
-                    (out, target.address)
-                    if target
-                    else arrays.allocate_like(x, known.shape, self._dtype, gpu)
-                )
-                if dst % _WIDEST == known.misalignment and dst - source.address not in known.clash:
-                    known.launch((source.address, dst), arrays.stream_of(x))
-                    if target:
-                        arrays.mark_written(y)
-                    return y
+        """A call on one PyTorch tensor that is like an earlier one goes straight to the driver."""
+        if not (pytorch.is_compiling() or indices or sizes):
+            plain: Any = pytorch.unwatched_type()
+            tensor: Any = x
+            if (kind := _kind(tensor, plain)) and (src := tensor.data_ptr()):
+                out_kind = None if out is None else _kind(out, plain) or False
+                if known := self._repeats[kind, src % _WIDEST, out_kind]:
+                    y: Any = known.allocate() if out is None else out
+                    if (
+                        (dst := y.data_ptr())
+                        and dst % _WIDEST == known.misalignment
+                        and dst - src not in known.clash
+                    ):
+                        known.launch((src, dst), arrays.stream_of(x))
+                        if out is not None:
+                            arrays.mark_written(y)
+                        return y
         return super().__call__(x, *indices, out=out, sizes=sizes)
 
     def emulate(

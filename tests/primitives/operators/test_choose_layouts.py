@@ -31,6 +31,7 @@ def numbers(*shape, seed=0):
         ((1, 300), (300, 301)),
     ],
 )
+@pytest.mark.thinned(2)
 def test_matmuls_of_two_inputs_at_any_size(a, b):
     model = lir.compile_model(module_of_ops(R.matmul, a, b))
     assert not model.report.unknown

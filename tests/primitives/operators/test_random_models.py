@@ -41,6 +41,7 @@ def check_random_model(rng):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.thinned(4)
 def test_random_models(seed):
     rng = random.Random(seed)
     for _ in range(3):

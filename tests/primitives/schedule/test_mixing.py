@@ -177,6 +177,7 @@ def check_twins(rng):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.thinned(2)
 def test_twins(seed):
     rng = random.Random(seed)
     outcomes = Counter(x for _ in range(25) for x in check_twins(rng))

@@ -133,6 +133,7 @@ def check_padding_of_output(function, index_map, options):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.thinned(2)
 def test_random_operators_in_random_layouts(seed):
     rng = random.Random(seed)
     for _ in range(10):

@@ -108,6 +108,7 @@ def check_random_schedule(rng):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.thinned(2)
 def test_random_schedules(seed):
     rng = random.Random(seed)
     taken = Counter(step for _ in range(12) for step in check_random_schedule(rng))

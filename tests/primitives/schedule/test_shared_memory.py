@@ -61,6 +61,7 @@ def assert_transposes(sch, shape, sanitize=None):
 @pytest.mark.parametrize(
     "index_map", ["lambda i, j: [i, j ^ (i % 32)]", "lambda i, j: [i, j ^ (i % 8 * 4)]"]
 )
+@pytest.mark.thinned(3)
 def test_a_swizzle_costs_one_tile(index_map, shape, point):
     sch = tiled_transpose(shape, lambda s: p.transform_layout(s, "B", "A_shared", index_map), point)
     assert shared_cells(sch) == [32 * 32] and "^" in kernel_of(sch)
@@ -94,6 +95,7 @@ def row_sums(rows, n, edit, point):
         ("lambda i, k: [i, k // 8, k % 8]", 45),
     ],
 )
+@pytest.mark.thinned(2)
 def test_padding_is_written_in_the_kernel_and_lets_the_branch_go(index_map, n, point):
     size = n or te.var("n", "int64")
 

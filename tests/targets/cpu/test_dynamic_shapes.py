@@ -68,6 +68,7 @@ def test_random_chains(seed):
 
 
 @pytest.mark.parametrize(("shape", "index_map"), LAYOUTS)
+@pytest.mark.thinned(2)
 def test_layouts_compile_once_for_all_sizes_and_views(shape, index_map, builds):
     rng = random.Random(index_map)
     pack = Chain(shape, rng.choice(DTYPES[:3])).transform_layout(index_map, 7)

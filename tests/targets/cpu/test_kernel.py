@@ -64,6 +64,7 @@ def check_large(rng, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.thinned(2)
 def test_large_random_chains(dtype):
     rng = random.Random(dtype)
     for _ in range(12):
@@ -92,6 +93,7 @@ def test_long_rows_at_odd_and_power_of_two_strides(dtype):
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.thinned(3)
 def test_named_layouts_there_and_back(name):
     shape = (150, 260) if lir.layouts.get(name).input_ndim == 2 else (3, 37, 9, 35)
     dtype = DTYPES[LAYOUTS.index(name) % 3]

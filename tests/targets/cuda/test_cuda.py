@@ -47,6 +47,7 @@ def test_random_symbolic_chains():
 
 
 @pytest.mark.parametrize(("number", "name"), list(enumerate(LAYOUTS)))
+@pytest.mark.thinned(5)
 def test_named_layouts(number, name):
     devices.check_layout("cuda", name, DTYPES[number % 4], (number + number // 4) % 4)
 
@@ -109,6 +110,7 @@ CASES = [*workloads.packs(), *workloads.transposes()[::3]]
 
 
 @pytest.mark.parametrize("workload", CASES, ids=lambda workload: workload.name)
+@pytest.mark.thinned(3)
 def test_accesses_are_coalesced_and_free_of_conflicts(workload, monkeypatch):
     monkeypatch.setattr(compilers, "is_available", lambda: False)
     cost, (loads, stores) = cuda(workload.chain).cost(), workload.sector_targets

@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import layoutir as lir
+from layoutir.runtime import arrays
 from layoutir.targets.cuda import compilers, driver
 from tests.support import kernels
 
@@ -144,14 +145,25 @@ def test_against_a_stand_in_for_the_driver(monkeypatch, tmp_path):
     unread = Array(np.array([3, 900]))
     unread.min = unread.max = unread.get = None
     assert np.array_equal(kernel(Array(x), unread).get(), x[[3, -1]].T)
-    # From the second time on, these calls take the short way.
-    pad = lir.compile(lir.Chain(("n", "m"), "int16").pad([(0, 1), (1, 0)]), "cuda")
-    for view in 2 * [x[:8], x[8:16], x.ravel()[1:1601].reshape(8, 200), x[:9]]:
-        out = Array(np.ones((len(view) + 1, 201), "int16"))
-        for result in (pad(Array(view)), pad(Array(view), out=out)):
-            assert np.array_equal(result.get(), np.pad(view, [(0, 1), (1, 0)]))
-    with pytest.raises(lir.LayoutError, match="overlaps"):
-        pad(Array(x[:8]), out=Array(x.ravel()[800 : 800 + 9 * 201].reshape(9, 201)))
+    # PyTorch's tensors on the host stand for those on a GPU. A second call takes the short way.
+    monkeypatch.setattr(arrays, "gpu_of", lambda _: arrays.Gpu("torch", 0))
+    monkeypatch.setattr(arrays, "stream_of", lambda _: STREAM)
+    pad, t = (
+        lir.compile(lir.Chain(("n", "m"), "int16").pad([(0, 1), (1, 0)]), "cuda"),
+        torch.tensor(x),
+    )
+    for view in 2 * [t[:8], t[8:16], t.ravel()[1:1601].view(8, 200), t[:9]]:
+        out = torch.ones(len(view) + 1, 201, dtype=t.dtype)
+        for result in (pad(view), pad(view, out=out)):
+            assert np.array_equal(result, np.pad(view, [(0, 1), (1, 0)]))
+    assert len(pad._repeats) == 6
+    for given, target, text in [
+        (t[:8], t.ravel()[800:2609].view(9, 201), "overlaps"),
+        (t[:8], out, "shape"),
+        (torch._neg_view(t[:8]), None, "lazy"),
+    ]:
+        with pytest.raises(lir.LayoutError, match=text):
+            pad(given, out=target)
 
 
 def test_a_compiler_that_suits_the_driver_and_works_is_chosen(monkeypatch, tmp_path):

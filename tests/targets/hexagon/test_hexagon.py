@@ -51,6 +51,7 @@ def test_random_symbolic_chains():
 
 
 @pytest.mark.parametrize(("number", "name"), list(enumerate(LAYOUTS)))
+@pytest.mark.thinned(5)
 def test_named_layouts(number, name):
     devices.check_layout("hexagon", name, DTYPES[number % 3], number % 4)
 
@@ -70,6 +71,7 @@ def test_named_layouts(number, name):
         (lir.Chain(("n",), "int64").flip(0).roll(4, 0), [(3,), (262,)]),
     ],
 )
+@pytest.mark.thinned(2)
 def test_nothing_outside_the_buffers_is_touched(chain, shapes):
     """The pages on either side fault, and the emulator checks the guard bytes."""
     kernel, rng = hexagon(chain), random.Random(0)
@@ -130,6 +132,7 @@ def test_views_and_empty_arrays():
 
 
 @pytest.mark.parametrize("case", list(benchmark.landmarks())[:-1], ids=lambda case: case.name)
+@pytest.mark.thinned(2)
 def test_croutons_take_few_packets(case):
     cost = hexagon(case.chain).cost()
     assert 1 <= cost["packets_per_vector"] <= 2 and cost.vectorized and cost.scalar_share == 0
