@@ -88,8 +88,10 @@ def test_xlas_own_spelling():
     assert "logical (3, 5)" in drawn and "physical (2, 3, 2, 2)" in drawn
     assert layouts.get("f32[3,5]{1,0:T(2,2)S(1)}") == layouts.get("T(2,2)")
     assert layouts.get("{0,1:S(5)}") == IndexMap(lambda i, j: [j, i])
+    packed = layouts.get("s4[8,128]{1,0:T(8,128)E(4)S(1)}")
+    assert packed == layouts.get("T(8,128)") and packed.dtype == "int4"
     with pytest.raises(lir.LayoutError, match=r"XLA's E\(4\) packs"):
-        layouts.get("s4[8,128]{1,0:T(8,128)E(4)S(1)}")
+        layouts.get("s8[8,128]{1,0:T(8,128)E(4)S(1)}")
 
 
 @pytest.mark.parametrize(
