@@ -53,6 +53,7 @@ bench: $(READY)
 
 bench-cuda: $(READY)
 	$(BIN)/python -m benchmarks.cuda
+	$(BIN)/python -m benchmarks.cuda_calls
 
 bench-hexagon: $(READY) emulators
 	$(BIN)/python -m benchmarks.hexagon

@@ -246,12 +246,16 @@ def on_host(x: Any) -> np.ndarray:
     return np.asarray(x.cpu() if _is_torch(x) else x.get() if gpu_of(x) else x)
 
 
-def stream_of(x: Any) -> int:
-    """The current stream of the library and GPU that `x` is from."""
+def stream_finder(x: Any) -> Callable[[], int]:
+    """It gives the current stream of the library and GPU that `x` is from."""
     if _is_torch(x):
         # The public way makes an object, which takes longer than a launch.
-        return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(x.get_device()))
-    with x.device:
+        return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, x.get_device())
+    return partial(_cupy_stream, x.device)
+
+
+def _cupy_stream(device: Any) -> int:
+    with device:
         return int(sys.modules["cupy"].cuda.get_current_stream().ptr)
 
 

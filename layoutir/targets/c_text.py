@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Mapping
+
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
 from layoutir.ir.chain import Chain
@@ -51,8 +54,21 @@ def summary(chain: Chain) -> str:
     return text.encode("ascii", "replace").decode()
 
 
-def formula(root: IntLike) -> str:
+def definitions(roots: Mapping[str, Expr]) -> list[str]:
+    """Statements that give each name its value, and compute what is used twice only once."""
+    nodes = dict.fromkeys(ex.walk(*roots.values()))
+    uses = Counter(arg for node in nodes for arg in node.args)
+    named, lines = dict[Expr, str](), list[str]()
+    for node in (x for x in nodes if x.args and uses[x] > 1):
+        lines.append(f"const int64_t t{len(named)} = {formula(node, named)};")
+        named[node] = f"t{len(named)}"
+    return [*lines, *(f"int64_t {name} = {formula(x, named)};" for name, x in roots.items())]
+
+
+def formula(root: IntLike, named: Mapping[Expr, str] | None = None) -> str:
     def visit(node: Expr, args: list[str]) -> str:
+        if named and node in named:
+            return named[node]
         if node.op in ("const", "bool"):
             return f"INT64_C({int(node.leaf)})" if node.leaf >= 0 else f"(-INT64_C({-node.leaf}))"
         if not args:

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -107,12 +107,17 @@ def checked_arch(arch: Any) -> str:
     return arch
 
 
+@cache
+def _version_of(program: str) -> str:
+    return toolchain.run([program, "--version"], "start")
+
+
 def _available() -> list[tuple[int, str, Callable[[str, str], Cubin]]]:
     """Each compiler's major version of CUDA, its full name, and the way to run it."""
     found: list[tuple[int, str, Callable[[str, str], Cubin]]] = []
     with suppress(LayoutError):
         if program := nvcc():
-            name = toolchain.run([program, "--version"], "start")
+            name = _version_of(program)
             major = re.search(r"release (\d+)", name)
             found.append((int(major[1]) if major else 0, name, partial(_by_nvcc, program)))
     if module := nvrtc():

@@ -1,4 +1,7 @@
-"""Load and launch kernels through NVIDIA's driver, in the context that PyTorch and CuPy use."""
+"""Load and launch kernels through NVIDIA's driver, in the context that PyTorch and CuPy use.
+
+It is called through ctypes, so that a machine with nvcc needs no further package.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,7 @@ from layoutir.errors import LayoutError
 from layoutir.targets.gpu.program import THREADS
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
-# It takes the addresses of the arrays, and a stream.
+# It takes the arguments that were left open, and a stream.
 Launcher = Callable[[Sequence[int], int], None]
 
 
@@ -74,13 +77,17 @@ class Device:
             _call("cuStreamIsCapturing", c_void_p(stream), byref(status := c_int()))
         return bool(status.value)
 
-    def launcher(
-        self, function: c_void_p, blocks: int, pointers: int, rest: Sequence[int]
-    ) -> Launcher:
-        """The kernel takes so many `pointers`, and then the `rest`."""
-        values = (c_int64 * (pointers + len(rest)))(*[0] * pointers, *rest)
+    def launcher(self, function: c_void_p, blocks: int, given: Sequence[int | None]) -> Launcher:
+        """Each launch supplies the arguments that are None here."""
+        order, unknown = (
+            sorted(range(len(given)), key=lambda k: given[k] is not None),
+            given.count(None),
+        )
+        values = (c_int64 * len(given))(*(given[k] or 0 for k in order))
         first, lock, context = ctypes.addressof(values), threading.Lock(), self._context.value
-        arguments = (c_void_p * len(values))(*range(first, first + 8 * len(values), 8))
+        arguments = (c_void_p * len(given))(
+            *(first + 8 * order.index(k) for k in range(len(given)))
+        )
         current, own_stream = c_void_p(), c_void_p()
         all_of_it = (
             function,
@@ -98,7 +105,7 @@ class Device:
         def run(addresses: Sequence[int], stream: int) -> None:
             # The driver copies the arguments before it returns.
             with lock:
-                values[:pointers], own_stream.value = [*addresses], stream
+                values[:unknown], own_stream.value = addresses, stream  # type: ignore[call-overload]
                 ask(to_current)
                 if current.value == context:
                     failure = launch(*all_of_it)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,10 +24,11 @@ from layoutir.runtime.binder import Bound, check_indices
 from layoutir.runtime.chain_kernel import Call
 from layoutir.runtime.index_tables import made_up_indices
 from layoutir.runtime.kernel import NAME, Emulation
-from layoutir.runtime.specialising import MOST_CALLS, MOST_CODES
+from layoutir.runtime.specialising import MOST_CODES
 from layoutir.targets import c_names
 from layoutir.targets.cuda import compilers, driver
 from layoutir.targets.cuda.code import CudaCode
+from layoutir.targets.cuda.repeats import WIDEST, Repeats
 from layoutir.targets.gpu.counting import Sample, count
 from layoutir.targets.gpu.program import kernel_name
 from layoutir.targets.offload import Buffer, Figures, OffloadKernel, aligned_origins
@@ -38,7 +37,6 @@ if TYPE_CHECKING:
     from layoutir.runtime.embedding import Frame
 
 _SAMPLED_BLOCKS = 128
-_WIDEST = 16
 
 
 @dataclass(frozen=True)
@@ -61,37 +59,29 @@ class CudaCost(Figures):
 
 class _Launch:
     def __init__(self, code: CudaCode, bound: Bound) -> None:
-        self.code, self._values = code, bound.values
-        self.reciprocals = list(
-            code.reciprocals.at(aligned_origins(code.arrangement) | bound.values)
-        )
-        self._routes = Cache[tuple[int, ...], tuple[int, int]](MOST_CODES)
+        self.code, self._bound = code, bound
+        self._launchers = Cache[Hashable, driver.Launcher | tuple[()]](MOST_CODES)
 
-    def route(self, *places: int) -> tuple[int, int]:
-        """Its number and blocks, for the first input's address, the output's, and each origin."""
-        src, dst, *origins = rests = tuple([place % _WIDEST for place in places])
-        if known := self._routes[rests]:
-            return known
+    def route(self, src: int, dst: int, origins: Sequence[int]) -> tuple[int, int]:
+        """Its number and blocks, for how far the addresses and origins are past aligned ones."""
         aligned = aligned_origins(self.code.arrangement).items()
         moved = {name: n + rest for (name, n), rest in zip(aligned, origins, strict=True)}
-        return self._routes.keep(rests, self.code.choose(self._values | moved, src, dst))
+        return self.code.choose(self._bound.values | moved, src, dst)
 
+    def launcher(self, device: driver.Device, *places: int) -> driver.Launcher | tuple[()]:
+        """For the first input's address, the output's and each origin. Empty if it has no work."""
+        src, dst, *origins = rests = tuple(place % WIDEST for place in places)
 
-class _Repeat(NamedTuple):
-    launch: driver.Launcher
-    allocate: Callable[[], Any]
-    misalignment: int
-    """The output's."""
-    clash: range
-    """The distances from the input at which `out` may overlap it."""
+        def build() -> driver.Launcher | tuple[()]:
+            (route, blocks), own = self.route(src, dst, origins), self.code.arrangement
+            reciprocals = self.code.reciprocals.at(aligned_origins(own) | self._bound.values)
+            pointers = [None] * (2 + len(own.chain.indices))
+            given = [*pointers, *self._bound.parameters, *[None] * len(origins), *reciprocals]
+            return (
+                device.launcher(self.code.functions(device)[route], blocks, given) if blocks else ()
+            )
 
-
-def _kind(x: Any, plain: Any) -> Hashable:
-    """What decides the launch, for a PyTorch tensor that is no more than its memory."""
-    if type(x) is not plain or x.requires_grad or x.layout is not sys.modules["torch"].strided:
-        return None
-    is_odd = x.is_nested or x.is_neg() or x.is_conj()
-    return None if is_odd else (x.shape, x.stride(), x.dtype, x.device)
+        return self._launchers.built((device, rests), build)
 
 
 class CudaKernel(OffloadKernel[CudaCode]):
@@ -101,7 +91,7 @@ class CudaKernel(OffloadKernel[CudaCode]):
         self, chain: Chain, arch: str | None = None, verify: bool = False, lazy: bool = False
     ) -> None:
         self.arch = compilers.checked_arch("sm_80" if arch is None else arch)
-        self._repeats = Cache[Hashable, _Repeat](MOST_CALLS)
+        self._repeats = Repeats()
         super().__init__(chain, verify, lazy)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -145,11 +135,6 @@ class CudaKernel(OffloadKernel[CudaCode]):
             "move it to the GPU, or run on the CPU with k.emulate(x)"
         )
 
-    @cached_property
-    def _may_repeat(self) -> bool:
-        """Whether its one input says all about a call."""
-        return not self._takes_more and set(self.chain.sizes) <= set(self.chain.input_shape)
-
     def _launch(self, bound: Bound) -> _Launch | tuple[()]:
         return () if 0 in bound.shape else _Launch(self._code(bound.arrangement), bound)
 
@@ -158,7 +143,7 @@ class CudaKernel(OffloadKernel[CudaCode]):
         if (gpu := call.gpu) is None:
             return super()._run(call, emulation)
         (x, *_), bound, device = call.inputs, call.bound, driver.device(gpu.ordinal)
-        stream = arrays.stream_of(x)
+        stream = arrays.stream_finder(x)()
         if call.tables and not device.is_capturing(stream):
             check_indices(self.chain.signature, call.tables, bound.values)
         if call.target is None:
@@ -167,26 +152,19 @@ class CudaKernel(OffloadKernel[CudaCode]):
             y, dst = call.out, call.target.address
         src, *others = (cells.address for cells in call.sources)
         origins = [other - src for other in others]
-        route, blocks = call.launch.route(src, dst, *origins) if call.launch else (0, 0)
-        if blocks:
+        if launch := call.launch and call.launch.launcher(device, src, dst, *origins):
             tables = [arrays.cells_of(g, "an index array", gpu).address for g in call.tables]
-            rest = [*bound.parameters, *origins, *call.launch.reciprocals]
-            launch = device.launcher(
-                call.launch.code.functions(device)[route], blocks, 2 + len(tables), rest
-            )
-            launch([src, *tables, dst], stream)
+            launch([src, *tables, dst, *origins], stream)
             arrays.mark_written(y)
-            if self._may_repeat and not bound.is_provisional:
-                self._remember(call, y, launch)
+            # The arrays must say all about a call that is repeated.
+            if not (
+                tables
+                or call.has_sizes
+                or bound.is_provisional
+                or bound.arrangement.updated is not None
+            ):
+                self._repeats.remember(call.inputs, call.out, y, launch, bound.clashes)
         return y
-
-    def _remember(self, call: Call, y: Any, launch: driver.Launcher) -> None:
-        plain = pytorch.unwatched_type()
-        if (kind := _kind(call.inputs[0], plain)) and (out_kind := _kind(y, plain)):
-            allocate = partial(sys.modules["torch"].empty, y.shape, dtype=y.dtype, device=y.device)
-            clash = call.bound.clashes[0] if call.target else range(0)
-            key = kind, call.sources[0].address % _WIDEST, None if call.out is None else out_kind
-            self._repeats.keep(key, _Repeat(launch, allocate, y.data_ptr() % _WIDEST, clash))
 
     def __call__(
         self,
@@ -195,23 +173,9 @@ class CudaKernel(OffloadKernel[CudaCode]):
         out: Array | None = None,
         sizes: Mapping[str, int] | None = None,
     ) -> Any:
-        """A call on one PyTorch tensor that is like an earlier one goes straight to the driver."""
-        if not (pytorch.is_compiling() or indices or sizes):
-            plain: Any = pytorch.unwatched_type()
-            tensor: Any = x
-            if (kind := _kind(tensor, plain)) and (src := tensor.data_ptr()):
-                out_kind = None if out is None else _kind(out, plain) or False
-                if known := self._repeats[kind, src % _WIDEST, out_kind]:
-                    y: Any = known.allocate() if out is None else out
-                    if (
-                        (dst := y.data_ptr())
-                        and dst % _WIDEST == known.misalignment
-                        and dst - src not in known.clash
-                    ):
-                        known.launch((src, dst), arrays.stream_of(x))
-                        if out is not None:
-                            arrays.mark_written(y)
-                        return y
+        is_plain = not (pytorch.is_compiling() or sizes)
+        if is_plain and (y := self._repeats.run((x, *indices), out)) is not None:
+            return y
         return super().__call__(x, *indices, out=out, sizes=sizes)
 
     def emulate(
@@ -228,7 +192,7 @@ class CudaKernel(OffloadKernel[CudaCode]):
     def _emulated(
         self, launch: _Launch, bound: Bound, buffers: list[Buffer], sanitize: str | None = None
     ) -> np.ndarray:
-        if not launch.route(0, 0, *[0] * len(self.inputs[1:]))[1]:
+        if not launch.route(0, 0, [0] * len(self.inputs[1:]))[1]:
             return buffers[-1].data
         return launch.code.emulator(sanitize).run(buffers, bound.parameters)
 

@@ -21,6 +21,7 @@ VECTORS(uint, unsigned) VECTORS(int, int) VECTORS(float, float)
 #undef VECTORS
 template <class T> static inline T min(T a, T b) { return a < b ? a : b; }
 template <class T> static inline T max(T a, T b) { return a > b ? a : b; }
+static inline unsigned __umulhi(unsigned a, unsigned b) { return (uint64_t)a * b >> 32; }
 static inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   uint64_t both = (uint64_t)high << 32 | low;
   unsigned word = 0;

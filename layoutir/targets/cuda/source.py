@@ -52,7 +52,7 @@ def _launcher(arrangement: Arrangement, routes: Sequence[GpuRoute], name: str) -
     lines = [
         *(f"int64_t {formula(origin)} = (intptr_t){p} - (intptr_t)src;" for origin, p in others),
         *(f"const int64_t {formula(size)} = (uintptr_t){p} % 16;" for p, size in addresses.items()),
-        *(f"int64_t {name} = {formula(x)};" for name, x in derived.items()),
+        *c_text.definitions(derived),
         f"void *arguments[] = {{{', '.join(f'&{argument}' for argument in (*names, *derived))}}};",
         f"if ({formula(ex.any_of(ex.eq(n, 0) for n in chain.output_shape))}) return cudaSuccess;",
         f"if (!{formula(ex.all_of([usual, aligned]))}) return cudaErrorInvalidValue;",

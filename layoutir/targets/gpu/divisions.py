@@ -29,13 +29,19 @@ def _by_sizes(formulas: Iterable[Expr]) -> list[Expr]:
     ]
 
 
+def _reciprocal(divisor: Expr) -> Expr:
+    """`f | s << 32`, where `x // divisor == x * f >> 31 + s` wherever `0 <= x < 2**31`."""
+    below, bits = ex.minimum(ex.maximum(divisor, 1), 1 << 31) - 1, ex.as_expr(0)
+    for step in (16, 8, 4, 2, 1):
+        bits += step * ex.minimum(ex.binary(">>", below, bits + (step - 1)), 1)
+    return ex.ceildiv(ex.binary("<<", 1 << 31, bits), below + 1) + bits * (1 << 32)
+
+
 def reciprocals(routes: Sequence[GpuRoute]) -> dict[Expr, Expr]:
-    """For each divisor `d`, the `r` with `x // d == x * r >> 62` wherever `0 <= x < 2**31`."""
+    """For each divisor, what the host works out."""
     parts, block = [part for route in routes for part in route.parts], ex.index_var("block")
     found = _by_sizes(x for part in parts for x in (*place_of(block, part), *part.formulas))
-    return {
-        d: ex.as_expr(ex.ceildiv(1 << 62, ex.maximum(d, 1))) for d in (x.args[1] for x in found)
-    }
+    return {divisor: _reciprocal(divisor) for divisor in dict.fromkeys(x.args[1] for x in found)}
 
 
 def with_short_dividends(route: GpuRoute) -> GpuRoute:

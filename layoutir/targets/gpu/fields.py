@@ -166,11 +166,3 @@ class _TileMover:
                 )
         when = ex.all_of(dict.fromkeys(self._needs))
         return _part(product(self._counts), self._body, self._used, when)
-
-
-def transfers_per_byte(part: Part) -> float:
-    """Of a part from `by_tiles`."""
-    (branch,) = part.body
-    assert isinstance(branch, Branch)
-    moves = [x for x in branch.body if isinstance(x, Transfer) and isinstance(x.source, Place)]
-    return len(moves) / sum(x.size for x in moves if x.target.space == "dst")

@@ -16,7 +16,7 @@ def _own_cost(node: Expr) -> float:
     """A product goes with the sum that takes it, and a junction with its comparison."""
     if node.op in ex.DIVISIONS:
         divisor = node.args[1].leaf if node.args[1].op == "const" else None
-        return 4 if divisor is None else 1 if divisor & (divisor - 1) == 0 else 2.5
+        return 2 if divisor is None else 1 if divisor & (divisor - 1) == 0 else 2.5
     return {"*": 0, "and": 0, "or": 0, "lookup": 8}.get(node.op, 1)
 
 
@@ -25,7 +25,7 @@ def costs_of(formula: Expr, turn: Expr | None) -> tuple[dict[Expr, float], dict[
     """The operators that are computed once, and those that are computed in each turn.
 
     What a turn adds to a sum is a constant, which is free until the sum is divided or compared.
-    Sizes take two words, and so twice the work.
+    A sum with sizes takes two words, and so twice the work.
     """
     once, each, kinds = dict[Expr, float](), dict[Expr, float](), dict[Expr, set[str]]()
     for node in ex.walk(formula):
@@ -33,7 +33,8 @@ def costs_of(formula: Expr, turn: Expr | None) -> tuple[dict[Expr, float], dict[
         kind = kinds[node] = own.union(*(kinds[arg] for arg in node.args))
         if node.args and "index" in kind:
             kind |= {"each"} if "turn" in kind and node.op not in ("+", "-", "*") else set()
-            (each if "each" in kind else once)[node] = _own_cost(node) * (1 + ("size" in kind))
+            is_long = "size" in kind and node.op in ("+", "-")
+            (each if "each" in kind else once)[node] = _own_cost(node) * (1 + is_long)
     return once, each
 
 

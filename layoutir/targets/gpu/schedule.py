@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import TRUE, Expr
@@ -33,6 +32,7 @@ from layoutir.targets.gpu.program import (
     Part,
 )
 from layoutir.targets.gpu.tiling import through_shared_memory
+from layoutir.targets.gpu.window import through_window
 from layoutir.targets.offload import aligned_origins
 
 _WIDTHS = (16, 8, 4)
@@ -57,11 +57,6 @@ def _merit(parts: tuple[Part, ...], sample: Sample) -> float:
     # This only breaks ties, since a block that mostly fills has little to wait for.
     pace = float(min(max(waiting, 0.5), 1) ** 0.05) / issued
     return traffic.load_efficiency * traffic.store_efficiency * pace
-
-
-def _merit_of_tiles(sample: Sample, part: Part) -> float:
-    """Past one access a word, instructions are what limits the speed."""
-    return _merit((part,), sample) / max(WORD * fields.transfers_per_byte(part), 1)
 
 
 class _Scheduler:
@@ -91,7 +86,7 @@ class _Scheduler:
 
         if box.fields:
             found = [part for part in fields.by_tiles(box) if serves(part)]
-            return max(found, key=partial(_merit_of_tiles, sample), default=fields.by_formula(box))
+            return max(found, key=lambda x: _merit((x,), sample), default=fields.by_formula(box))
         options = [direct.by_vectors(box, itemsize, w) for w in _WIDTHS if w >= max(itemsize, WORD)]
         options += [direct.by_words(box, itemsize), direct.by_cells(box, itemsize)]
         plain = next(part for part in options if part and serves(part))
@@ -103,7 +98,7 @@ class _Scheduler:
             through_shared_memory(box, itemsize, reach, sample, hopeful, self._most_shared_bytes)
         ]
         if is_narrow and reach[0] == 0 and self._arrangement.parameters:
-            others.append(direct.by_window(box, itemsize, reach[1]))
+            others.append(through_window(box, itemsize, reach[1]))
         best, margin = plain, 1 / _MARGIN if is_narrow else _MARGIN
         for part in (x for x in others if x and serves(x)):
             within = self._sample(self._size_within(part, size))

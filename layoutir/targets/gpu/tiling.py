@@ -27,7 +27,7 @@ _LEAST_WORDS = 2048
 # What a thread loads stays in its registers until all of it has come.
 _MOST_TURNS = 34
 _LONGEST_PERIOD = 256
-_TRIES, _TOLERANCE = 8, 0.9
+_TRIES, _GROUPED_TRIES, _TOLERANCE = 8, 4, 0.9
 _FEWER_LANES = (24, 16)
 
 
@@ -213,14 +213,18 @@ def through_shared_memory(
     shapes = {sizes: None for sizes in shapes if math.prod(sizes) * itemsize <= 2 * most_bytes}
     ranked = [pair for sizes in shapes for pair in _stagings(box, itemsize, sizes, reach, hopeful)]
     ranked = sorted((x for x in ranked if x[1].shared_bytes <= most_bytes), key=lambda x: -x[0])
-    good = [staging for merit, staging in ranked[:_TRIES] if merit >= _TOLERANCE * ranked[0][0]]
+    near = [staging for merit, staging in ranked if merit >= _TOLERANCE * ranked[0][0]]
+    good, kinds = near[:_TRIES], dict[object, Staging]()
+    for staging in near:
+        kinds.setdefault((staging.footprint.tile.sizes, staging.row_axis), staging)
     thinned = [
         replace(x, stores=replace(x.stores, lanes=n)) for n in _FEWER_LANES for x in good[:3]
     ]
     tried = []
-    for staging in (*good, *thinned):
+    grouped = (x for staging in [*kinds.values()][:_GROUPED_TRIES] for x in staging.groupings())
+    for staging in itertools.chain(grouped, good, thinned):
         layout, clashes = staging.derive_swizzle(sample)
-        tried.append((clashes / staging.stores.turns, staging, layout))
+        tried.append((clashes / staging.stores.turns / staging.group.count, staging, layout))
         if not clashes:
             break
     if not tried:

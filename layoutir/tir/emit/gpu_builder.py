@@ -48,7 +48,7 @@ class GpuBuilder(NarrowBuilder):
         self._add_space(space, self.pointer_param(space), "global")
 
     def reciprocal_param(self, divisor: Expr) -> None:
-        """The host gives `ceildiv(2**62, divisor)`."""
+        """The host gives `f | s << 32`, such that `x // divisor` is `x * f >> 31 + s`."""
         self._reciprocals[divisor] = self.tir(
             self.integer_param(f"reciprocal{len(self._reciprocals)}")
         )
@@ -70,19 +70,15 @@ class GpuBuilder(NarrowBuilder):
         if node.op == "%":
             # A divisor that 32 bits do not hold has a quotient of 0.
             return self._named(tirx.Sub(x, tirx.Mul(self.tir(node.args[0] // node.args[1]), y)))
-
-        def shifted(value: Any, bits: int) -> Any:
-            return tirx.RShift(value, tirx.const(bits, "uint64"))
-
-        wide, whole = (
-            cast("uint64", cast("uint32", x)),
-            cast("uint64", self._reciprocals[node.args[1]]),
+        both = self._reciprocals[node.args[1]]
+        factor, shift = (
+            cast("uint32", v) for v in (both, tirx.RShift(both, tirx.const(32, "int64")))
         )
-        high, low = (
-            tirx.Mul(wide, cast("uint64", cast("uint32", half)))
-            for half in (shifted(whole, 32), whole)
-        )
-        return self._named(cast("int32", shifted(tirx.Add(high, shifted(low, 32)), 30)))
+        # Only a divisor of 1 has no shift to take the odd bit from.
+        x = cast("uint32", x)
+        x, shift = (x, tirx.Sub(shift, _word(1))) if b[0] > 1 else (tirx.Add(x, x), shift)
+        top = tirx.call_pure_extern("uint32", "__umulhi", x, factor)
+        return self._named(cast("int32", tirx.RShift(top, shift)))
 
     def allocate(self, shared_bytes: int, register_bytes: int) -> None:
         if shared_bytes:

@@ -22,6 +22,7 @@ from layoutir.targets.cuda.emulator import CudaEmulator
 from layoutir.targets.cuda.kernel import CudaKernel
 from layoutir.targets.gpu import counting, direct
 from layoutir.targets.gpu.divisions import reciprocals
+from layoutir.targets.gpu.program import Permute, every_statement
 from layoutir.targets.offload import Buffer
 from tests.support import devices, kernels
 from tests.support.devices import LAYOUTS, check, random_bytes
@@ -210,13 +211,48 @@ def test_inner_blocks_and_edges(chain, shapes):
         check(kernel, random_bytes(shape, chain.dtype), sanitize="address,undefined")
 
 
+@pytest.mark.parametrize(
+    ("chain", "shape"),
+    [
+        (lir.Chain((2, 352, 416), "uint8").transpose([0, 2, 1]), (2, 352, 416)),
+        (lir.Chain(("n", "m"), "float16").transpose(), (130, 70)),
+        (lir.Chain((5, 1000, 3), "uint8").transpose([0, 2, 1]), (5, 1000, 3)),
+        (lir.Chain((40, 44, 3, 3), "int8").transform_layout("OIhw4i16o4i", 9), (40, 44, 3, 3)),
+        (
+            lir.Chain((3, 21, 200), "int16").pad([(0, 0), (1, 10), (0, 4)], 5).transpose([0, 2, 1]),
+            (3, 21, 200),
+        ),
+    ],
+)
+def test_narrow_cells_leave_shared_memory_as_whole_words(chain, shape):
+    kernel = cuda(chain)
+    steps = list(every_statement(kernel._usual.routes[0].parts[0].body))
+    reads = [x for x in steps if getattr(getattr(x, "source", None), "space", "") == "shared"]
+    assert {x.size for x in reads} == {4} and any(isinstance(x, Permute) for x in steps)
+    check(kernel, random_bytes(shape, chain.dtype), sanitize="address,undefined")
+
+
 def test_reciprocals_divide_exactly():
     route = cuda(lir.Chain(("n", "m"), "int32").flip(1))._usual.routes[0]
     (divisor, reciprocal), rng = next(iter(reciprocals([route]).items())), random.Random(0)
-    for m in [1, 2, 3, 2**31 - 1, 2**31, 2**40, *(rng.getrandbits(k) + 1 for k in range(1, 32))]:
+    for m in [
+        1,
+        2,
+        3,
+        4,
+        5,
+        2**16,
+        2**16 + 1,
+        2**30 + 1,
+        2**31 - 1,
+        2**31,
+        2**40,
+        *(rng.getrandbits(k) + 1 for k in range(1, 32)),
+    ]:
         d, r = (evaluate(x, dict.fromkeys(ex.variables(divisor), m)) for x in (divisor, reciprocal))
         top = 2**31 - 1
-        assert all(x * r >> 62 == x // d for x in (0, top, top // d * d, max(top // d * d - 1, 0)))
+        for x in (0, top, top // d * d, max(top // d * d - 1, 0)):
+            assert x * (r % 2**32) >> 31 + (r >> 32) == x // d
 
 
 def test_costs_see_alignment_instructions_and_waiting(monkeypatch):

@@ -41,7 +41,7 @@ class Array:
     device = type("Device", (nullcontext,), {"id": 0})()
 
     def __init__(self, host):
-        self.host, self.data = host, SimpleNamespace(ptr=host.ctypes.data)
+        self.host, self.data = host, SimpleNamespace(ptr=host.ctypes.data, device_id=0)
 
     def __getattr__(self, name):
         return getattr(self.host, name)
@@ -139,15 +139,25 @@ def test_against_a_stand_in_for_the_driver(monkeypatch, tmp_path):
             call()
     assert len(fake.streams) == 9
     joined = lir.compile(lir.concat([lir.Chain(("n",), "int16", name) for name in "ab"]), "cuda")
-    for a, b in ((x[0], x[5]), (x[5], x[0]), (x[5, :96], x[0, 1:97])):
-        assert np.array_equal(joined(Array(a), Array(b)).get(), np.concatenate([a, b]))
+    for a, b in 2 * [(x[0], x[5]), (x[5], x[0]), (x[5, :96], x[0, 1:97]), (x[7, 1:97], x[0, :96])]:
+        out = Array(np.zeros(2 * len(a), "int16"))
+        for result in (joined(Array(a), Array(b)), joined(Array(a), Array(b), out=out)):
+            assert np.array_equal(result.get(), np.concatenate([a, b]))
+    assert len(joined._repeats) == 6
+    with pytest.raises(lir.LayoutError, match="overlaps"):
+        joined(Array(x[0]), Array(x[5]), out=Array(x[4:6].ravel()))
+    rolled = lir.compile(lir.Chain(("n",), "int16").roll("p"), "cuda")
+    for p in (1, 2):
+        assert np.array_equal(rolled(Array(x[0]), sizes={"p": p}).get(), np.roll(x[0], p))
+    with pytest.raises(lir.LayoutError, match="sizes"):
+        rolled(Array(x[0]))
     fake.is_capturing = True
     unread = Array(np.array([3, 900]))
     unread.min = unread.max = unread.get = None
     assert np.array_equal(kernel(Array(x), unread).get(), x[[3, -1]].T)
     # PyTorch's tensors on the host stand for those on a GPU. A second call takes the short way.
     monkeypatch.setattr(arrays, "gpu_of", lambda _: arrays.Gpu("torch", 0))
-    monkeypatch.setattr(arrays, "stream_of", lambda _: STREAM)
+    monkeypatch.setattr(arrays, "stream_finder", lambda _: lambda: STREAM)
     pad, t = (
         lir.compile(lir.Chain(("n", "m"), "int16").pad([(0, 1), (1, 0)]), "cuda"),
         torch.tensor(x),
@@ -161,6 +171,7 @@ def test_against_a_stand_in_for_the_driver(monkeypatch, tmp_path):
         (t[:8], t.ravel()[800:2609].view(9, 201), "overlaps"),
         (t[:8], out, "shape"),
         (torch._neg_view(t[:8]), None, "lazy"),
+        (t[:8].to_sparse(), None, "sparse"),
     ]:
         with pytest.raises(lir.LayoutError, match=text):
             pad(given, out=target)
