@@ -34,12 +34,17 @@ def landmarks() -> dict[Workload, int]:
     crouton = lir.IndexMap("lambda n, h, w, c: [n, h // 8, w // 8, c // 32, h % 8, w % 8, c % 32]")
     shapes = [(1, 30, 28, 128), (1, 64, 64, 32), (1, 56, 56, 64), (1, 56, 56, 96)]
     shapes += [(1, 28, 28, 160), (1, 28, 28, 192), (1, 14, 14, 576)]
+    shapes += [(1, 7, 7, channels) for channels in (32, 160, 320, 512, 736, 960, 1280, 2048)]
     cases = {
         Workload(f"u8 crouton, {'x'.join(map(str, shape))}", crouton, shape, "uint8"): 2
         for shape in shapes
     }
     transpose = lir.IndexMap("lambda i, j: [j, i]")
-    return cases | {Workload("u8 128x128 transpose", transpose, (128, 128), "uint8"): 5}
+    weights = lir.layouts.get("OIhw4i16o4i")
+    return cases | {
+        Workload("u8 128x128 transpose", transpose, (128, 128), "uint8"): 5,
+        Workload("s8 OIhw4i16o4i, 256x256x3x3", weights, (256, 256, 3, 3), "int8"): 8,
+    }
 
 
 def row(case: Workload, arch: str, peers: bool) -> list[float]:

@@ -113,6 +113,18 @@ class Box:
         )
         return ex.all_of([self.when, ex.inside(position, extents), ex.all_equal(back, index)])
 
+    def part(self, number: int, start: int, stop: int) -> Box:
+        """Its cells from `start` to `stop` along an axis that no detour, guard or field names."""
+        axis = self.axes[number]
+        own = replace(axis, extent=stop - start, position=axis.position - start)
+        return replace(
+            self,
+            axes=(*self.axes[:number], own, *self.axes[number + 1 :]),
+            src=self.src + start * axis.src,
+            dst=self.dst + start * axis.dst,
+            index=ex.substitute_all(self.index, {axis.var: axis.var + start}),
+        )
+
     def with_sizes(self, values: Mapping[Expr, int]) -> Box:
         """The same box where some sizes have these values, less the axes of one cell."""
 

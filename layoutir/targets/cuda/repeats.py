@@ -33,6 +33,7 @@ class _Repeat(NamedTuple):
 def _kinds(given: Sequence[Any]) -> tuple[Hashable, list[int]]:
     """What decides the launch, and each address. The first is None unless all are plain memory."""
     plain, kinds, addresses = pytorch.unwatched_type(), [], []
+    kind: Hashable
     for x in given:
         if type(x) is plain:
             try:

@@ -1,4 +1,4 @@
-"""A schedule as TIR: two C functions, one for a slice of the work and one for all of it."""
+"""A schedule as TIR: two C entries, for a slice of the work and for all of it, and their body."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from layoutir.targets.hexagon.prefetch import FIELD, Prefetch, choose_prefetch
 from layoutir.targets.hexagon.vectors import Corner, RowWriter, TileWriter
 from layoutir.tir.emit import native
 from layoutir.tir.emit.hvx_builder import MOST, HvxBuilder, Pointer
+from layoutir.tir.emit.narrow_builder import cast
 
 SLICE, SLICES = ex.size_var("work.slice"), ex.size_var("work.slices")
 WIDEST_SCALAR = 8
@@ -33,10 +34,25 @@ def slice_name(name: str) -> str:
 def module_of(
     arrangement: Arrangement, schedule: Sequence[Sequence[Mover]], name: str, is_embedded: bool
 ) -> Any:
-    whole, sliced = HvxBuilder(name, is_embedded), HvxBuilder(slice_name(name), is_embedded)
-    arguments = _parameters(whole, arrangement)
-    whole.require_success(slice_name(name), *arguments, 0, 1)
-    return native.module_of([whole.function(), _sliced(sliced, arrangement, schedule)])
+    # No name in C has a dot.
+    whole, sliced, body = (
+        HvxBuilder(symbol, is_embedded) for symbol in (name, slice_name(name), f"{name}.body")
+    )
+    everything = (whole.fraction(k, 1) for k in (0, 1))
+    whole.require_success(body.name, *_parameters(whole, arrangement), *everything)
+    sliced.require_success(body.name, *_parameters(sliced, arrangement), *_share_of_slice(sliced))
+    return native.module_of(
+        [whole.function(), sliced.function(), _body(body, arrangement, schedule)]
+    )
+
+
+def _share_of_slice(f: HvxBuilder) -> list[Any]:
+    for size in (SLICE, SLICES):
+        f.word_param(size, identifier("size", size.leaf), (-MOST, MOST))
+    f.require(ex.within(SLICE, 0, SLICES))
+    for size, least in ((SLICE, 0), (SLICES, 1)):
+        f.narrow(size, (least, MOST))
+    return [f.fraction(k, SLICES) for k in (SLICE, SLICE + 1)]
 
 
 def _parameters(f: HvxBuilder, arrangement: Arrangement) -> list[Any]:
@@ -53,27 +69,24 @@ def _parameters(f: HvxBuilder, arrangement: Arrangement) -> list[Any]:
     return found
 
 
-def _sliced(f: HvxBuilder, arrangement: Arrangement, schedule: Sequence[Sequence[Mover]]) -> Any:
+def _body(f: HvxBuilder, arrangement: Arrangement, schedule: Sequence[Sequence[Mover]]) -> Any:
     chain, itemsize = arrangement.chain, arrangement.itemsize
     (src, *others), origins = _parameters(f, arrangement), arrangement.origins
     buffers = {"src": Pointer(src), "dst": Pointer(others[len(origins) + len(chain.indices)])}
     for origin, other in zip(origins, others, strict=False):
         f.define_distance(origin, Pointer(src), Pointer(other))
-    for size in (SLICE, SLICES):
-        f.word_param(size, identifier("size", size.leaf), (-MOST, MOST))
+    share = [f.fraction_param(name) for name in ("start", "stop")]
     for table, values in arrangement.tables.constants.items():
         f.constant_table(table, values)
-    f.require(ex.all_of([ex.within(SLICE, 0, SLICES), *(ex.ge(n, 0) for n in chain.sizes)]))
+    f.require(ex.all_of(ex.ge(n, 0) for n in chain.sizes))
     with f.when(ex.any_of(ex.eq(n, 0) for n in chain.output_shape)):
         f.leave()
     f.require(chain.requirement)
     f.require(ex.le(product([itemsize, *chain.output_shape]), MOST))
-    for size, least in ((SLICE, 0), (SLICES, 1)):
-        f.narrow(size, (least, MOST))
     rests = {side: f.misalignment(pointer) for side, pointer in buffers.items()}
     places = (*rests.values(), *origins)
     f.require(ex.all_of(ex.eq(x % min(itemsize, WIDEST_SCALAR), 0) for x in places))
-    writer = _Writer(f, arrangement, buffers, [f.fraction(k, SLICES) for k in (SLICE, SLICE + 1)])
+    writer = _Writer(f, arrangement, buffers, share)
     if at_zero := arrangement.plan_at_zero:
         with f.when(ex.negate(from_one(*chain.sizes))):
             writer.move(Mover(at_zero.boxes[0], itemsize), set())
@@ -125,7 +138,7 @@ class _Writer:
         shared = turns.index(max(turns)) if turns and max(turns) > 1 else None
         with ExitStack() as loops:
             if shared is None:
-                loops.enter_context(f.when(ex.eq(SLICE, 0)))
+                loops.enter_context(f.when(f.is_zero(cast("int32", self._share[0]))))
             for level, (axis, size) in enumerate(zip(mover.box.axes, mover.sizes, strict=True)):
                 share = self._share if level == shared else ()
                 start = loops.enter_context(f.turns(axis.var.leaf, counts[level], share)) * size

@@ -6,6 +6,7 @@ so a transpose needs nothing but `vshuff`, and whatever is left is mended once, 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -175,19 +176,34 @@ class BlendingRouter(HvxRouter):
 
 
 def ends_of(
-    contents: Sequence[Content], targets: Sequence[int], unit: int, reach: int, by_source: bool
+    contents: Sequence[Content],
+    targets: Sequence[int],
+    unit: int,
+    reach: int | None,
+    by_source: bool,
 ) -> tuple[list[list[int]], list[Output]]:
     """The elements of each load, which spans gaps of up to `reach` lanes, and the outputs.
 
-    Those are halved in the order of their sources, if `by_source`, and otherwise in their own.
+    With no `reach`, loads are aligned if the first is. Outputs are halved in the order of their
+    sources, if `by_source`, and otherwise in their own.
     """
     sources, lanes = sorted({x for x in contents if isinstance(x, int)}), VECTOR // unit
     loads: list[list[int]] = []
-    for run in shuffles.runs(sources, unit, reach):
-        for k in run:
-            if k == run.start or sources[k] - loads[-1][0] >= VECTOR:
-                loads.append([])
-            loads[-1].append(sources[k])
+    if (
+        reach is None
+        and sources
+        and sources[0] == 0
+        and sources[-1] < 2**31
+        and not any(x % unit for x in sources)
+    ):
+        for line, own in itertools.groupby(sources, lambda x: x - x % VECTOR):
+            loads.append(sorted({line, *own}))
+    else:
+        for run in shuffles.runs(sources, unit, reach or 1):
+            for k in run:
+                if k == run.start or sources[k] - loads[-1][0] >= VECTOR:
+                    loads.append([])
+                loads[-1].append(sources[k])
     outputs: list[Output] = [
         (start, contents[start : min(start + lanes, run.stop)])
         for run in shuffles.runs(targets, unit, 1)
@@ -200,12 +216,43 @@ def ends_of(
     return loads, outputs
 
 
+def interleaved(outputs: Sequence[Output], unit: int) -> list[Output]:
+    """A halfway point for outputs that each take a few strided cells from all rows of the source.
+
+    Its vectors have each row in the lanes that the outputs have it in, but with consecutive cells.
+    Interleaves reach that. With an odd stride, an output's cells then lie in different lanes.
+    """
+    lanes, first = VECTOR // unit, outputs[0][1]
+    sources = sorted({x for _, wanted in outputs for x in wanted if isinstance(x, int)})
+    rows = [sources[run.start : run.stop] for run in shuffles.runs(sources, unit, 1)]
+    row_of = {x: number for number, row in enumerate(rows) for x in row}
+    order = [row_of.get(x, -1) for x in first]  # type: ignore[arg-type]
+    each = lanes // max(len(rows), 1)
+    if not 1 < each < lanes or sorted(order) != sorted([*range(len(rows))] * each):
+        return []
+    places = [(rows[number], order[:lane].count(number)) for lane, number in enumerate(order)]
+    if {len(row) for row in rows} != {each * len(outputs)} or len(outputs) & len(outputs) - 1 == 0:
+        return []
+    return [(0, [row[v * each + k] for row, k in places]) for v in range(len(outputs))]
+
+
 def derive(
-    loads: Sequence[Sequence[int]], outputs: Sequence[Output], unit: int, router: type[HvxRouter]
+    loads: Sequence[Sequence[int]],
+    outputs: Sequence[Output],
+    unit: int,
+    router: type[HvxRouter],
+    halfway: Sequence[Output] = (),
 ) -> Network:
     network, holders = Network(unit, width=VECTOR // unit), dict[int, LanePlace]()
     for row in loads:
         load = network.add(VectorLoad(row[0], (row[-1] - row[0]) // unit + 1))
         holders.update({x: (load, (x - row[0]) // unit) for x in row})
+    if halfway:
+        HvxRouter(network).route(halfway, holders)
+        for (_, wanted), store in zip(halfway, network.stores, strict=True):
+            holders.update(
+                {x: (store.value, k) for k, x in enumerate(wanted) if isinstance(x, int)}
+            )
+        network.stores.clear()
     router(network).route(outputs, holders)
     return network

@@ -147,7 +147,11 @@ class HvxBuilder(NarrowBuilder):
         for formula in formulas:
             self.tir(formula)
 
-    def fraction(self, k: IntLike, n: Expr) -> Any:
+    def fraction_param(self, name: str) -> Any:
+        self._params.append(tirx.Var(name, "uint32"))
+        return self._params[-1]
+
+    def fraction(self, k: IntLike, n: IntLike) -> Any:
         """k / n in units of 2^-31, rounded up, for k from 0 to n."""
         k, n = (cast("uint64", self.tir(x)) for x in (k, n))
         scaled = tirx.Add(tirx.LShift(k, _FRACTION_BITS), tirx.Sub(n, tirx.const(1, "uint64")))

@@ -131,11 +131,34 @@ def test_views_and_empty_arrays():
     check(hexagon(lir.Chain((0, 3)).transpose()), np.zeros((0, 3), "float32"))
 
 
-@pytest.mark.parametrize("case", list(benchmark.landmarks())[:-1], ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    ("case", "most"), benchmark.landmarks().items(), ids=lambda x: getattr(x, "name", "")
+)
+@pytest.mark.thinned(4)
+def test_landmarks_take_few_packets(case, most):
+    kernel = hexagon(case.chain)
+    cost = kernel.cost()
+    assert 1 <= cost["packets_per_vector"] <= most and cost.vectorized and cost.scalar_share == 0
+    check(kernel, random_bytes(case.shape, case.dtype))
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout", "dtype"),
+    [
+        ((1, 7, 7, 1056), "crouton-8h8w32c", "uint8"),
+        ((32, 16, 1, 5), "OIhw8i16o2i", "float16"),
+        ((2, 7, 5, 144), "crouton-8h8w32c", "float16"),
+        ((16, 32, 3, 3), "OIhw16i16o", "float32"),
+    ],
+)
 @pytest.mark.thinned(2)
-def test_croutons_take_few_packets(case):
-    cost = hexagon(case.chain).cost()
-    assert 1 <= cost["packets_per_vector"] <= 2 and cost.vectorized and cost.scalar_share == 0
+def test_cut_boxes_and_odd_strides_stay_inside_the_buffers(shape, layout, dtype):
+    chain = lir.Chain(shape, dtype).transform_layout(layout, 3)
+    code, x = hexagon(chain, verify=True)._usual, random_bytes(shape, dtype)
+    expected = chain.reference(x)
+    for shift, at_start in [(0, True), (0, False), (36, True), (100, False)]:
+        buffers = [raw(x, shift), raw(np.zeros_like(expected))]
+        assert code.run(buffers, (), at_start=at_start).data.tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize("seed", range(5))

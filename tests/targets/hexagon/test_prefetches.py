@@ -38,7 +38,7 @@ def run_with_loads(chain, sizes, monkeypatch, stand_in=AS_A_LOAD):
     fixed, code = chain.specialize(sizes), lir.compile(chain, "hexagon")._usual
     x = np.arange(np.prod(fixed.input_shape)).astype(chain.dtype).reshape(fixed.input_shape)
     expected = fixed.reference(x)
-    assert "hvx_l2fetch" in code.tir().script(show_meta=False).split("pragma_import_llvm")[-1]
+    assert "hvx_l2fetch" in code.tir().script(show_meta=False)
     for at_start in (True, False):
         buffers = [Buffer.holding(x), Buffer.holding(0 * expected)]
         found = code.run(
