@@ -18,6 +18,9 @@ from layoutir.targets.hexagon.permutes import VECTOR, Instruction
 from layoutir.targets.hexagon.routing import BlendingRouter, HvxRouter
 from layoutir.targets.hexagon.wide_lanes import on_wide_lanes
 
+# Beyond these, routing takes seconds and seldom gains: with no halfway point, and on aligned loads.
+_FEW_OUTPUTS, _WIDE_LANE = 8, 4
+
 
 class _TooLarge(Exception):
     pass
@@ -28,13 +31,17 @@ def _rearranges(network: Network) -> bool:
     return any(step.op not in ("vshuff", "vdeal") for step in steps)
 
 
-def _other_networks(
+def _networks(
     loads: Sequence[Sequence[int]], outputs: Sequence[Output], unit: int
 ) -> Iterator[Network]:
-    for halfway in [[], *filter(None, [routing.interleaved(outputs, unit)])]:
-        for router in (BlendingRouter, ButterflyRouter):
-            with suppress(NoButterfly):
-                yield routing.derive(loads, outputs, unit, router, halfway)
+    halfway = routing.interleaved(outputs, unit)
+    routes = [halfway] if halfway else []
+    if not halfway or len(outputs) <= _FEW_OUTPUTS:
+        yield (plain := routing.derive(loads, outputs, unit, HvxRouter))
+        routes += [[]] if _rearranges(plain) else []
+    for route, router in itertools.product(routes, (BlendingRouter, ButterflyRouter)):
+        with suppress(NoButterfly):
+            yield routing.derive(loads, outputs, unit, router, route)
 
 
 @lru_cache(maxsize=256)
@@ -42,15 +49,14 @@ def routed_tile(
     box: SampleBox, sizes: tuple[int, ...], inside: frozenset[Expr], most: int
 ) -> Tile | None:
     def derive(contents: Sequence[Content], targets: Sequence[int], unit: int) -> Network:
-        found, seen = [], set()
-        for reach, by_source in itertools.product((VECTOR // unit // 2, 1, None), (True, False)):
+        found, seen = list[Network](), set[object]()
+        reaches = [VECTOR // unit // 2, 1, *[None] * (unit >= _WIDE_LANE)]
+        for reach, by_source in itertools.product(reaches, (True, False)):
             loads, outputs = routing.ends_of(contents, targets, unit, reach, by_source)
             key = tuple(map(tuple, loads)), tuple(start for start, _ in outputs)
             if max(len(loads), len(outputs)) <= most and key not in seen:
                 seen.add(key)
-                found.append(routing.derive(loads, outputs, unit, HvxRouter))
-                if _rearranges(found[-1]):
-                    found += _other_networks(loads, outputs, unit)
+                found += _networks(loads, outputs, unit)
         if not found:
             raise _TooLarge
         return min(found, key=lambda network: network_packets(network, True, True))

@@ -38,7 +38,7 @@ def network_packets(network: Network, loads_aligned: bool, stores_aligned: bool)
     splices = sum(value.operations for value in network.values if isinstance(value, Splice))
     return (
         max(*units, (len(distinct) + splices + 2 * by_logic + reads + stores) / _SLOTS_FILLED)
-        + permutations / 16
+        + (permutations + 2 * by_logic) / 16
     )
 
 

@@ -222,18 +222,21 @@ def interleaved(outputs: Sequence[Output], unit: int) -> list[Output]:
     Its vectors have each row in the lanes that the outputs have it in, but with consecutive cells.
     Interleaves reach that. With an odd stride, an output's cells then lie in different lanes.
     """
-    lanes, first = VECTOR // unit, outputs[0][1]
+    first, count = outputs[0][1], len(outputs)
     sources = sorted({x for _, wanted in outputs for x in wanted if isinstance(x, int)})
     rows = [sources[run.start : run.stop] for run in shuffles.runs(sources, unit, 1)]
-    row_of = {x: number for number, row in enumerate(rows) for x in row}
-    order = [row_of.get(x, -1) for x in first]  # type: ignore[arg-type]
-    each = lanes // max(len(rows), 1)
-    if not 1 < each < lanes or sorted(order) != sorted([*range(len(rows))] * each):
+    row_of: dict[Content, int] = {x: number for number, row in enumerate(rows) for x in row}
+    order = [row_of.get(x) for x in first]
+    shares = [order.count(number) for number in range(len(rows))]
+    is_regular = all(len(row) == n * count for row, n in zip(rows, shares, strict=True))
+    if not is_regular or len(rows) < 2 or max(shares) < 2 or count & count - 1 == 0:
         return []
-    places = [(rows[number], order[:lane].count(number)) for lane, number in enumerate(order)]
-    if {len(row) for row in rows} != {each * len(outputs)} or len(outputs) & len(outputs) - 1 == 0:
-        return []
-    return [(0, [row[v * each + k] for row, k in places]) for v in range(len(outputs))]
+    ranks = [order[:lane].count(number) for lane, number in enumerate(order)]
+    places = list(zip(first, order, ranks, strict=True))
+    return [
+        (0, [fill if n is None else rows[n][v * shares[n] + k] for fill, n, k in places])
+        for v in range(count)
+    ]
 
 
 def derive(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
@@ -60,12 +61,16 @@ def _period(stride: IntLike) -> int:
     return VECTOR // math.gcd(stride, VECTOR) if isinstance(stride, int) else 1
 
 
+def _keeps_fastest_axis(axes: Sequence[Any], itemsize: int) -> bool:
+    """Otherwise shuffles outweigh unaligned loads, and a large tile is slow to route."""
+    return any(axis.src == axis.dst == itemsize for axis in axes)
+
+
 def aligned_shapes(
     box: SampleBox, least: Sequence[int], inside: frozenset[Expr]
 ) -> Iterator[tuple[int, ...]]:
     """Larger tiles, each of which starts on a vector of the source."""
-    if not any(a.src == a.dst == box.itemsize for a in box.axes):
-        # Shuffles then outweigh loads, and a large tile is slow to route.
+    if not _keeps_fastest_axis(box.axes, box.itemsize):
         return
     fixed = tiles.irregular_axes(box)[0] - inside
     sizes = [
@@ -87,7 +92,8 @@ def aligned_shapes(
 def cuts_of(best: Mover) -> list[dict[int, int]]:
     """The cell at which to cut each of some axes, so that tiles are aligned or need not overlap."""
     box, even, aligned = best.box, dict[int, int](), dict[int, int]()
-    irregular, can_align = ex.variables(*box.detours, *(guard for guard, _ in box.fills)), True
+    irregular = ex.variables(*box.detours, *(guard for guard, _ in box.fills))
+    can_align = _keeps_fastest_axis(box.axes, best.itemsize)
     for k, (axis, size) in enumerate(zip(box.axes, best.sizes, strict=True)):
         extent, period = longest(axis), _period(axis.src)
         stride = abs(typical(axis.src))
