@@ -12,7 +12,6 @@ from layoutir.eager.relayouts import relayout
 from layoutir.errors import LayoutError
 from layoutir.ir.chain import Chain, check_chain, inputs_of
 from layoutir.runtime.kernel import Kernel
-from layoutir.runtime.tuple_kernel import TupleKernel
 from layoutir.simplify.minimize import minimizer
 from layoutir.simplify.prove import prover
 from layoutir.simplify.prove.coverage import AllowZero
@@ -178,4 +177,4 @@ def compile(
     kernels = [
         target_named(target).kernel(x, verify, threads=threads, arch=arch, **tuning) for x in parts
     ]
-    return TupleKernel(kernels) if isinstance(chain, tuple) else kernels[0]
+    return target_named(target).joined(kernels) if isinstance(chain, tuple) else kernels[0]

@@ -17,7 +17,7 @@ from layoutir.arith.sizes import constant_shape, dot, to_shape
 from layoutir.errors import LayoutError, ParseError
 from layoutir.ir.dtypes import DType
 from layoutir.ir.maps.index_map import IndexMap
-from layoutir.layouts.digits import Swizzle, digits_of, flat_index
+from layoutir.layouts.digits import Swizzle, flat_index, low_digits_first
 from layoutir.layouts.layout import Holders, Layout
 
 ORIGIN = "CuTe's notation, in which the first index of a mode is the fastest"
@@ -66,7 +66,7 @@ def _modes(text: str) -> list[Mode]:
 
 
 def _offset(index: IntLike, mode: Mode) -> Expr:
-    return dot([stride for _, stride in mode], digits_of(index, [n for n, _ in mode]))
+    return dot([stride for _, stride in mode], low_digits_first(index, [n for n, _ in mode]))
 
 
 def _parts(text: str) -> list[str]:
@@ -127,7 +127,7 @@ def fragment(layout: str, shape: ShapeLike) -> Layout:
         raise LayoutError(f"{layout} does not hold each cell of a tile of shape {extents}")
 
     def holder(index: IntLike, own: Sequence[tuple[int, int, int, int]]) -> list[IntLike]:
-        pairs = list(zip(digits_of(index, [x[1] for x in own]), own, strict=True))
+        pairs = list(zip(low_digits_first(index, [x[1] for x in own]), own, strict=True))
         return [sum(digit * x[3] for digit, x in pairs if x[2] == side) for side in (0, 1)]
 
     first, copy = holder(flat_index(params[::-1], extents[::-1]), placed), ex.index_var("copy")

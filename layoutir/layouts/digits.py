@@ -12,8 +12,8 @@ from layoutir.arith.sizes import row_major_strides
 from layoutir.errors import LayoutError
 
 
-def digits_of(index: IntLike, extents: Sequence[int]) -> list[Expr]:
-    """The lowest first. The last that can change takes whatever is left, as in CuTe and TVM."""
+def low_digits_first(index: IntLike, extents: Sequence[int]) -> list[Expr]:
+    """The last that can change takes whatever is left, as in CuTe and TVM."""
     last = max((k for k, n in enumerate(extents) if n > 1), default=len(extents) - 1)
     digits = []
     for k, n in enumerate(extents):

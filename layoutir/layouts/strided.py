@@ -20,7 +20,7 @@ from layoutir.arith.solvers.search import find
 from layoutir.errors import LayoutError
 from layoutir.ir.maps.index_map import IndexMap
 from layoutir.layouts.cute import Mode
-from layoutir.layouts.digits import Swizzle, digits_of, flat_index
+from layoutir.layouts.digits import Swizzle, flat_index, low_digits_first
 from layoutir.layouts.layout import Layout
 from layoutir.layouts.lookup import placed
 from layoutir.layouts.tvm_layouts import MEMORY, THREAD_AXES
@@ -39,7 +39,10 @@ class Strided:
 
     def offset(self, index: Sequence[Expr]) -> Any:
         pairs = zip(index, self.modes, strict=True)
-        terms = (dot([s for _, s in mode], digits_of(i, [n for n, _ in mode])) for i, mode in pairs)
+        terms = (
+            dot([s for _, s in mode], low_digits_first(i, [n for n, _ in mode]))
+            for i, mode in pairs
+        )
         return self.swizzle.of(sum(terms, ex.as_expr(self.start)))
 
     def as_cute(self, swizzle_name: str = "Sw") -> str:

@@ -15,7 +15,7 @@ from layoutir.arith.expr.reader import parse_python
 from layoutir.arith.sizes import Shape, dense_strides, dot
 from layoutir.errors import ParseError
 from layoutir.ir.maps.index_map import IndexMap
-from layoutir.layouts.digits import Swizzle, digits_of
+from layoutir.layouts.digits import Swizzle, low_digits_first
 from layoutir.layouts.layout import Holders, Layout
 
 MEMORY = "m"
@@ -116,11 +116,11 @@ def from_tvm_layout(text: str, given: Shape | None) -> Layout:
     params, copy = axis_names(len(shape)), ex.index_var("copy")
     index: list[Expr] = list(params)
     if shape != own:
-        index = digits_of(dot(dense_strides(shape), params), own[::-1])[::-1]
+        index = low_digits_first(dot(dense_strides(shape), params), own[::-1])[::-1]
     used = [x[2] for x in tile.shard + tile.replica] + [x[1] for x in tile.offsets] or [MEMORY]
     threads = [name for name in THREAD_AXES if name in used]
     names = [*threads, *sorted(set(used) - set(threads))]
-    copies = digits_of(copy, [n for n, _, _ in tile.replica[::-1]])[::-1]
+    copies = low_digits_first(copy, [n for n, _, _ in tile.replica[::-1]])[::-1]
 
     def outputs(digits: list[Expr], iters: list[_Iter]) -> list[Expr]:
         steps = [

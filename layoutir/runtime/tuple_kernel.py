@@ -33,7 +33,7 @@ class TupleKernel(Kernel):
         self.target, self.verified = parts[0].target, parts[0].verified
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TupleKernel, (self._parts,)
+        return type(self), (self._parts,)
 
     def __repr__(self) -> str:
         shapes = ", ".join(str(chain.output_shape) for chain in self.chain)
@@ -89,34 +89,40 @@ class TupleKernel(Kernel):
 
         return tuple(torch_op.call(self, (x, *more), out, sizes or {}))
 
+    def _outs(self, out: Any) -> Sequence[Any]:
+        count = len(self.parts)
+        if out is not None and not (isinstance(out, tuple | list) and len(out) == count):
+            raise LayoutError(f"`out` must be a tuple of {count} arrays, one for each result")
+        return out or [None] * count
+
+    def _arguments(self, given: Sequence[Any]) -> list[list[Any]]:
+        """Each part's share of the inputs and index arrays."""
+        named = dict(zip(_names(self._signature), given, strict=True))
+        return [[named[name] for name in _names(chain.signature)] for chain in self.chain]
+
     def _prepared(
         self, x: Any, more: Sequence[Any], out: Any, sizes: Any, emulation: Emulation
     ) -> Callable[[], Any]:
-        signature, count = self._signature, len(self.parts)
-        if out is not None and not (isinstance(out, tuple | list) and len(out) == count):
-            raise LayoutError(f"`out` must be a tuple of {count} arrays, one for each result")
-        gpu, outs = self.parts[0]._gpu(x) if emulation is None else None, out or [None] * count
-        inputs, given = signature.parted(x, more)
+        signature, outs = self._signature, self._outs(out)
+        gpu = self.parts[0]._gpu(x) if emulation is None else None
+        inputs, indices = signature.parted(x, more)
         roles = [*signature.input_roles, *map(signature.role, range(len(signature.placeholders)))]
-        pairs = zip(signature.distinct(given), roles[len(inputs) :], strict=True)
+        pairs = zip(signature.distinct(indices), roles[len(inputs) :], strict=True)
         tables = [arrays.as_indices(g, role, x, gpu) for g, role in pairs]
-        named = dict(zip(_names(signature), (*inputs, *tables), strict=True))
-        read = {
-            name: (role, arrays.cells_of(array, role, gpu))
-            for (name, array), role in zip(named.items(), roles, strict=True)
-        }
-        first, *shapes = (cells.shape for _, cells in read.values())
+        given = [*inputs, *tables]
+        read = [(role, arrays.cells_of(y, role, gpu)) for y, role in zip(given, roles, strict=True)]
+        first, *shapes = (cells.shape for _, cells in read)
         values = signature.bind(first, shapes, sizes)
         check_indices(signature, tables, values)
         written = {k: arrays.cells_of(y, "`out`", gpu) for k, y in enumerate(outs) if y is not None}
-        runs, uses = [], [_names(chain.signature) for chain in self.chain]
+        runs, reads, arguments = [], self._arguments(read), self._arguments(given)
         for k, part in enumerate(self.parts):
             if k in written:
                 # A part itself tells whether it may write what it alone reads.
-                others = [read[name] for j, names in enumerate(uses) if j != k for name in names]
+                others = [y for j, own in enumerate(reads) if j != k for y in own]
                 others += [("another array of `out`", y) for j, y in written.items() if j < k]
                 check_apart(written[k], others)
-            first, *rest = (named[name] for name in uses[k])
+            first, *rest = arguments[k]
             own = {size.leaf: values[size] for size in part.chain.sizes} or None
             runs.append(part._prepared(first, rest, outs[k], own, emulation))
         return lambda: tuple([run() for run in runs])

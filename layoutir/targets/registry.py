@@ -10,6 +10,7 @@ from typing import Any
 from layoutir.errors import LayoutError
 from layoutir.ir.chain import Chain
 from layoutir.runtime.chain_kernel import ChainKernel
+from layoutir.runtime.tuple_kernel import TupleKernel
 from layoutir.targets.offload import Emulated
 
 
@@ -23,6 +24,8 @@ class Target:
     """Those of `compile` that it takes."""
     tvm: Mapping[str, Any]
     """The TVM target that its name stands for."""
+    tuple_class: str | None = None
+    """In its `tuple_kernel` module, if it has tensors of its own."""
 
     def _module(self, name: str) -> Any:
         return import_module(f"layoutir.targets.{self.name}.{name}")
@@ -36,13 +39,15 @@ class Target:
         kernel: ChainKernel[Any] = kind(chain, verify=verify, **given)
         return kernel
 
+    def joined(self, parts: Sequence[ChainKernel[Any]]) -> TupleKernel:
+        name = self.tuple_class
+        return (getattr(self._module("tuple_kernel"), name) if name else TupleKernel)(parts)
+
     def embed(self, frame: Any, number: int, tvm_target: Any) -> None:
         self._module("embedding").embed_for(frame, number, tvm_target)
 
     def emulate(self, module: Any, arguments: Sequence[Any], sanitize: str | None) -> Emulated:
         """Run the module's `main`, as TVM compiles it. The package's `scheduled` module does so."""
-        if self.name == "webgpu":
-            raise LayoutError("a TVM schedule can be emulated for CUDA or Hexagon, not for WebGPU")
         result: Emulated = self._module("scheduled").emulate(module, arguments, sanitize)
         return result
 
@@ -54,7 +59,7 @@ TARGETS = {
         Target("cpu", "CpuKernel", ("threads", "arch", "tune", "progress"), {"kind": "llvm"}),
         Target("cuda", "CudaKernel", ("arch",), {"kind": "cuda", "arch": "sm_80"}),
         Target("hexagon", "HexagonKernel", ("arch",), {"kind": "llvm", **_HVX}),
-        Target("webgpu", "WebGpuKernel", (), {"kind": "webgpu"}),
+        Target("webgpu", "WebGpuKernel", (), {"kind": "webgpu"}, "WebGpuTupleKernel"),
     )
 }
 

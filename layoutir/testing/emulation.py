@@ -31,8 +31,8 @@ def _checked(param: Any, x: Any) -> np.ndarray | int:
 
 
 def run(scheduled: Any, target: str, arguments: Sequence[Any], sanitize: str | None) -> Emulated:
-    if target == "cpu":
-        raise LayoutError("cuda and hexagon are emulated; for this machine, call tvm.compile")
+    if target in ("cpu", "webgpu"):
+        raise LayoutError(f"cuda and hexagon are emulated; for {target}, call tvm.compile")
     function = function_in(scheduled, "emulate")
     if len(arguments) != len(function.params) or not any(map(tirx.is_buffer_var, function.params)):
         names = ", ".join(str(x.name) for x in function.params)

@@ -7,7 +7,7 @@ from typing import Any
 
 from layoutir.arith.expr import Expr
 from layoutir.arith.expr.evaluate import Evaluator
-from layoutir.caching import built_once, built_property
+from layoutir.caching import built_once
 from layoutir.errors import LayoutError
 from layoutir.runtime.arrangement import Arrangement
 from layoutir.runtime.kernel import NAME
@@ -15,17 +15,15 @@ from layoutir.targets.cuda import compilers
 from layoutir.targets.cuda.driver import Device
 from layoutir.targets.cuda.emulator import CudaEmulator
 from layoutir.targets.gpu.divisions import reciprocals
+from layoutir.targets.gpu.kernel import GpuCode
 from layoutir.targets.gpu.program import DST_ADDRESS, MOST_BLOCKS, SRC_ADDRESS, kernel_name
 from layoutir.targets.gpu.schedule import make_routes
 from layoutir.targets.offload import check_arithmetic
 
 
-class CudaCode:
+class CudaCode(GpuCode):
     def __init__(self, arrangement: Arrangement, verify: bool) -> None:
-        self.arrangement = arrangement
-        self.plans, self.routes = make_routes(arrangement)
-        for plan in self.plans if verify else ():
-            arrangement.verify(plan)
+        super().__init__(arrangement, *make_routes(arrangement), verify)
         self._launch = Evaluator([x for route in self.routes for x in (route.when, route.blocks)])
         self.reciprocals = Evaluator(list(reciprocals(self.routes).values()))
         self._emulators: dict[str | None, CudaEmulator] = {}
@@ -35,10 +33,6 @@ class CudaCode:
         from layoutir.targets.cuda.source import source_of
 
         return source_of(self.arrangement, self.routes, name)
-
-    @built_property
-    def source(self) -> str:
-        return self.source_named(NAME)
 
     def choose(self, values: Mapping[Expr, int], src: int = 0, dst: int = 0) -> tuple[int, int]:
         """The number of the route that the launcher takes, and its blocks."""

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from layoutir.aliases import Array, IndexArray, IRModule
+from layoutir.aliases import Array, IndexArray
 from layoutir.arith import expr as ex
-from layoutir.caching import Cache, cached_property
+from layoutir.caching import Cache
 from layoutir.errors import LayoutError
 from layoutir.files import replacing
 from layoutir.ir.chain import Chain
-from layoutir.plan import Plan
 from layoutir.runtime import arrays, pytorch
 from layoutir.runtime.arrangement import Arrangement
 from layoutir.runtime.arrays import Gpu
@@ -30,6 +29,7 @@ from layoutir.targets.cuda import compilers, driver
 from layoutir.targets.cuda.code import CudaCode
 from layoutir.targets.cuda.repeats import WIDEST, Repeats
 from layoutir.targets.gpu.counting import Sample, count
+from layoutir.targets.gpu.kernel import GpuKernel
 from layoutir.targets.gpu.program import kernel_name
 from layoutir.targets.offload import Buffer, Figures, OffloadKernel, aligned_origins
 
@@ -84,7 +84,7 @@ class _Launch:
         return self._launchers.built((device, rests), build)
 
 
-class CudaKernel(OffloadKernel[CudaCode]):
+class CudaKernel(GpuKernel[CudaCode], OffloadKernel[CudaCode]):
     target = "CUDA"
 
     def __init__(
@@ -102,21 +102,6 @@ class CudaKernel(OffloadKernel[CudaCode]):
 
     def _build(self, arrangement: Arrangement) -> CudaCode:
         return CudaCode(arrangement, self.verified)
-
-    @property
-    def plan(self) -> Plan:
-        return self._usual.plans[-1]
-
-    @cached_property
-    def tir(self) -> IRModule:
-        """An `IRModule` with a device function for each route, on row-major arrays."""
-        from layoutir.targets.gpu.codegen import module_of
-
-        return module_of(self._binder.row_major, self._usual.routes, NAME)
-
-    @property
-    def source(self) -> str:
-        return self._usual.source
 
     def _embed(self, frame: Frame, number: int) -> None:
         from layoutir.targets.cuda.embedding import embed_for

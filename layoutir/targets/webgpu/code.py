@@ -14,6 +14,7 @@ from layoutir.caching import built_property
 from layoutir.errors import LayoutError
 from layoutir.runtime.arrangement import Arrangement
 from layoutir.runtime.kernel import NAME
+from layoutir.targets.gpu.kernel import GpuCode
 from layoutir.targets.gpu.program import (
     block_digits,
 )
@@ -24,26 +25,21 @@ from layoutir.targets.webgpu.tensors import Tensor, write_integers
 from layoutir.targets.webgpu.wgsl import shader_of
 
 
-class WebGpuCode:
+class WebGpuCode(GpuCode):
     def __init__(self, arrangement: Arrangement, verify: bool) -> None:
-        self.arrangement, self.bindings = arrangement, Bindings(arrangement)
-        self.plans, routes = make_routes(arrangement, adapter.MOST_SHARED_BYTES)
-        for plan in self.plans if verify else ():
-            arrangement.verify(plan)
+        self.bindings = Bindings(arrangement)
+        plans, routes = make_routes(arrangement, adapter.MOST_SHARED_BYTES)
         # Every buffer is aligned, so some routes are never taken.
         needs = [ex.substitute(route.when, self.bindings.addresses) for route in routes]
         reached = needs[: len(list(takewhile(lambda when: when != TRUE, needs))) + 1]
-        self.routes = [x for x, when in zip(routes, reached, strict=False) if when != FALSE]
+        taken = [x for x, when in zip(routes, reached, strict=False) if when != FALSE]
+        super().__init__(arrangement, plans, taken, verify)
         self._choice = [x for route in self.routes for x in (route.when, route.blocks)]
         if not arrangement.parameters:
             self.blocks({})
 
     def source_named(self, name: str) -> str:
         return shader_of(self.arrangement, self.routes, self.bindings, name)
-
-    @built_property
-    def source(self) -> str:
-        return self.source_named(NAME)
 
     def blocks(self, sizes: Mapping[Expr, int]) -> int:
         """How many the shader takes at these sizes. It is an error if 32 bits are too few."""

@@ -10,31 +10,30 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from layoutir.aliases import IRModule
 from layoutir.arith.expr import Expr
 from layoutir.arith.expr.evaluate import evaluate
 from layoutir.arith.sizes import size_values
-from layoutir.caching import Cache, cached_property
+from layoutir.caching import Cache
 from layoutir.errors import LayoutError
 from layoutir.files import replacing
 from layoutir.ir.chain import Chain
 from layoutir.ir.indices import as_integers
-from layoutir.ir.signature import wrong_dtype
-from layoutir.plan import Plan
+from layoutir.ir.signature import Signature, wrong_dtype
 from layoutir.plan.in_place import check_in_place
 from layoutir.runtime import arrays
 from layoutir.runtime.arrangement import Arrangement
 from layoutir.runtime.binder import Bound, are_in_range, check_indices
-from layoutir.runtime.chain_kernel import Call, ChainKernel
+from layoutir.runtime.chain_kernel import Call
 from layoutir.runtime.kernel import NAME, Emulation
 from layoutir.runtime.specialising import MOST_CALLS
 from layoutir.targets import c_names
+from layoutir.targets.gpu.kernel import GpuKernel
 from layoutir.targets.gpu.program import THREADS
 from layoutir.targets.webgpu import adapter
 from layoutir.targets.webgpu.bindings import as_int32
 from layoutir.targets.webgpu.code import WebGpuCode
 from layoutir.targets.webgpu.embedding import embed_for
-from layoutir.targets.webgpu.recording import CALLS
+from layoutir.targets.webgpu.recording import CALLS, recorded
 from layoutir.targets.webgpu.tensors import Tensor, tensor
 from layoutir.targets.webgpu.wgsl import is_taken
 
@@ -44,7 +43,29 @@ if TYPE_CHECKING:
 _Sizes = Mapping[str, int] | None
 
 
-class WebGpuKernel(ChainKernel[WebGpuCode]):
+def is_on_device(inputs: Sequence[Any], indices: Sequence[Any], outs: Sequence[Any]) -> bool:
+    if not any(isinstance(x, Tensor) for x in (*inputs, *indices, *outs)):
+        if CALLS.get() is not None:
+            raise LayoutError("a call on host arrays cannot be recorded; use lir.webgpu.tensor(x)")
+        return False
+    if not all(isinstance(x, Tensor) for x in (*inputs, *(y for y in outs if y is not None))):
+        raise LayoutError(
+            "the inputs and `out` must all be on the device; use lir.webgpu.tensor(x)"
+        )
+    return True
+
+
+def index_tensors(signature: Signature, indices: Sequence[Any]) -> list[Tensor]:
+    tables = []
+    for number, x in enumerate(signature.distinct(indices)):
+        role = signature.role(number)
+        tables.append(x if isinstance(x, Tensor) else tensor(as_int32(as_integers(x, role))))
+        if tables[-1].dtype != "int32":
+            raise LayoutError(f"{role} has dtype {x.dtype}; on the device, use int32")
+    return tables
+
+
+class WebGpuKernel(GpuKernel[WebGpuCode]):
     target = "WebGPU"
 
     def __init__(self, chain: Chain, verify: bool = False, lazy: bool = False) -> None:
@@ -65,21 +86,6 @@ class WebGpuKernel(ChainKernel[WebGpuCode]):
         """The device that runs it, and through what."""
         return "{device} ({backend_type})".format_map(adapter.device().adapter.info)
 
-    @property
-    def plan(self) -> Plan:
-        return self._usual.plans[-1]
-
-    @cached_property
-    def tir(self) -> IRModule:
-        """The shader's routes, each as a device function."""
-        from layoutir.targets.gpu.codegen import module_of
-
-        return module_of(self._binder.row_major, self._usual.routes, NAME)
-
-    @property
-    def source(self) -> str:
-        return self._usual.source
-
     def _embed(self, frame: Frame, number: int) -> NoReturn:
         embed_for(frame, number, None)
 
@@ -94,42 +100,23 @@ class WebGpuKernel(ChainKernel[WebGpuCode]):
         self, x: Any, more: Sequence[Any], out: Any, sizes: Any, emulation: Emulation
     ) -> Callable[[], Any]:
         inputs, indices = self.chain.signature.parted(x, more)
-        if not any(isinstance(y, Tensor) for y in (*inputs, *indices, out)):
-            if CALLS.get() is not None:
-                raise LayoutError(
-                    "a call on host arrays cannot be recorded; use lir.webgpu.tensor(x)"
-                )
+        if not is_on_device(inputs, indices, [out]):
             return super()._prepared(x, more, out, sizes, emulation)
-        if not all(isinstance(y, Tensor) for y in (*inputs, x if out is None else out)):
-            raise LayoutError(
-                "the inputs and `out` must all be on the device; use lir.webgpu.tensor(x)"
-            )
-        return partial(self._recorded, inputs, self.chain.signature.distinct(indices), out, sizes)
+        tables = index_tensors(self.chain.signature, indices)
+        return partial(recorded, lambda y: self._checked_on_device(inputs, tables, sizes, y)(), out)
 
     def _run(self, call: Call, emulation: Emulation) -> Any:
         check_indices(self.chain.signature, call.tables, call.bound.values)
         sizes = {size.leaf: call.bound.values[size] for size in self.chain.sizes}
         tables = [tensor(as_int32(table)) for table in call.tables]
-        y = self._on_device(list(map(tensor, call.inputs)), tables, None, sizes).numpy()
-        out = call.out
+        with adapter.QUEUE_LOCK:
+            result = self._checked_on_device(list(map(tensor, call.inputs)), tables, sizes, None)()
+        y, out = result.numpy(), call.out
         if out is None:
             out = arrays.allocate_like(call.inputs[0], y.shape, self._dtype)[0]
         arrays.as_numpy(arrays.cells_of(out, "the output"))[...] = y
         arrays.mark_written(out)
         return arrays.as_kind_of(call.inputs[0], out) if call.out is None else out
-
-    def _recorded(
-        self, inputs: Sequence[Tensor], indices: Sequence[Any], out: Tensor | None, sizes: _Sizes
-    ) -> Tensor:
-        role, tables = self.chain.signature.role, []
-        for k, x in enumerate(indices):
-            tables.append(x if isinstance(x, Tensor) else tensor(as_int32(as_integers(x, role(k)))))
-            if tables[-1].dtype != "int32":
-                raise LayoutError(f"{role(k)} has dtype {x.dtype}; on the device, use int32")
-        out = self._on_device(inputs, tables, out, sizes)
-        if (calls := CALLS.get()) is not None:
-            calls.append(partial(self._on_device, inputs, tables, out, sizes))
-        return out
 
     def _dispatch(
         self, shapes: Sequence[tuple[int, ...]], sizes: _Sizes, updated: int | None
@@ -151,9 +138,10 @@ class WebGpuKernel(ChainKernel[WebGpuCode]):
             if limits and not are_in_range(table._extremes(), limits, values):
                 self.chain.signature.check_ranges([x.numpy() for x in tables], values)
 
-    def _on_device(
-        self, inputs: Sequence[Tensor], tables: Sequence[Tensor], out: Tensor | None, sizes: _Sizes
-    ) -> Tensor:
+    def _checked_on_device(
+        self, inputs: Sequence[Tensor], tables: Sequence[Tensor], sizes: _Sizes, out: Tensor | None
+    ) -> Callable[[], Tensor]:
+        """The caller holds the queue's lock until it has made the call."""
         roles = (*self.chain.signature.input_roles, "`out`")
         for x, dtype, role in zip(
             (*inputs, out), (*self._input_dtypes, self.chain.dtype), roles, strict=True
@@ -165,26 +153,27 @@ class WebGpuKernel(ChainKernel[WebGpuCode]):
             raise LayoutError(
                 "`out` is a tensor that would be overwritten while it is read; use another"
             )
-        with adapter.QUEUE_LOCK:
-            shapes, updated = tuple(x.shape for x in (*inputs, *tables)), next(iter(same), None)
-            key = shapes, frozenset(size_values(sizes).items()), updated
-            bound, code, blocks = self._dispatches.built(
-                key, lambda: self._dispatch(shapes, sizes, updated)
-            )
-            if updated is not None and shapes[updated] != bound.shape:
-                raise LayoutError(
-                    f"`out` is an input, and has not the result's shape, {bound.shape}"
-                )
-            self._check_indices(tables, bound.values)
-            out = (
-                Tensor(bound.shape, self.chain.dtype)
-                if out is None
-                else out.virtual_resize(bound.shape)
-            )
+        shapes, updated = tuple(x.shape for x in (*inputs, *tables)), next(iter(same), None)
+        key = shapes, frozenset(size_values(sizes).items()), updated
+        bound, code, blocks = self._dispatches.built(
+            key, lambda: self._dispatch(shapes, sizes, updated)
+        )
+        if updated is not None and shapes[updated] != bound.shape:
+            raise LayoutError(f"`out` is an input, and has not the result's shape, {bound.shape}")
+        self._check_indices(tables, bound.values)
+        y = (
+            Tensor(bound.shape, self.chain.dtype)
+            if out is None
+            else out.virtual_resize(bound.shape)
+        )
+
+        def run() -> Tensor:
             if blocks:
-                out._known = None
-                code.dispatch([*inputs, *tables, out], bound.values, blocks)
-        return out
+                y._known = None
+                code.dispatch([*inputs, *tables, y], bound.values, blocks)
+            return y
+
+        return run
 
     def export(self, folder: str | os.PathLike[str], name: str = NAME) -> Path:
         """Write `kernel.wgsl`, or `name.wgsl`, and give its path. A `.json` lists its bindings."""

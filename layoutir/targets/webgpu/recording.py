@@ -6,8 +6,24 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from layoutir.targets.webgpu.adapter import QUEUE_LOCK
+
 # The calls of the function that is being recorded.
 CALLS = ContextVar[list[Callable[[], Any]] | None]("calls", default=None)
+
+
+def recorded(call: Callable[[Any], Any], out: Any) -> Any:
+    """Make the call. A recording makes it again, into what it gave."""
+    with QUEUE_LOCK:
+        out = call(out)
+
+    def again() -> None:
+        with QUEUE_LOCK:
+            call(out)
+
+    if (calls := CALLS.get()) is not None:
+        calls.append(again)
+    return out
 
 
 def record(function: Callable[..., Any], *tensors: Any) -> Callable[[], Any]:

@@ -98,6 +98,21 @@ def test_several_tensors_and_updates_in_place():
     assert cache.numpy().tobytes() == arrays[2].tobytes()
 
 
+def test_a_tuple_of_chains_follows_the_sizes_of_all_its_tensors():
+    a, b = lir.Chain(("n", 3), "uint8", "a"), lir.Chain(("m", 3), "uint8", "b")
+    kernel = pickle.loads(pickle.dumps(webgpu((a[:"m"], b.transpose()))))
+    x, y = (lir.webgpu.tensor(random_bytes((n, 3), "uint8", n)) for n in (9, 7))
+    again = lir.webgpu.record(kernel, x, y)
+    for m in (7, 2, 0):
+        y.virtual_resize((m, 3))
+        head, turned = (z.numpy() for z in again())
+        assert np.array_equal(head, x.numpy()[:m]) and np.array_equal(turned, y.numpy().T)
+    assert np.array_equal(kernel(x.numpy(), x.numpy()[:4])[1], x.numpy()[:4].T)
+    for out in [(y, None), (None, x), [lir.webgpu.Tensor((9, 3), "uint8")] * 2]:
+        with pytest.raises(lir.LayoutError, match="another result"):
+            kernel(x, y, out=out)
+
+
 def test_bad_arguments(tmp_path):
     kernel, x = webgpu(TRANSPOSE), lir.webgpu.tensor(np.zeros((4, 4), "uint8"))
     gather, tensor = webgpu(lir.Chain(("n", 4), "uint8")[lir.Indices("k")]), lir.webgpu.tensor
