@@ -25,8 +25,8 @@ _MOST_ROWS = 16
 _MAIN_SHARE, _SMALL_OUTPUT = 1 / 16, 32 * VECTOR
 # For small sizes: the most cells along a symbolic axis, and the bytes of a run that is read.
 _SHORT_AXES = ((32, VECTOR), (1, VECTOR), (1, VECTOR // 8))
-# More code must be faster by these factors: another mover, and another part of a box.
-_WORTH_ITS_CODE, _WORTH_A_PART = 0.75, 1.01
+# More code must be faster by these factors: another mover; a larger tile or another part.
+_WORTH_ITS_CODE, _WORTH_MORE = 0.75, 1.01
 
 
 def _tiled(box: Box, itemsize: int, limit: int, read: int, most: int) -> list[Mover]:
@@ -55,7 +55,8 @@ def _tiled(box: Box, itemsize: int, limit: int, read: int, most: int) -> list[Mo
         for x, inside in found.items()
         for sizes in aligned_shapes(plain, x.sizes, inside)
     )
-    return [best, min([best, *larger], key=box_packets)]
+    gaining = (x for x in larger if box_packets(x) * _WORTH_MORE < box_packets(best))
+    return [best, min(gaining, key=box_packets, default=best)]
 
 
 def _by_rows(box: Box, itemsize: int) -> Mover | None:
@@ -111,7 +112,7 @@ def _in_parts(box: Box, itemsize: int) -> list[tuple[Mover, ...]]:
             parts = [part.part(k, *own) for part in parts for own in ends]
         least = _MAIN_SHARE * typical(box.cells)
         options.append([_movers(x, itemsize, typical(x.cells) >= least) for x in parts])
-    return min(options, key=lambda parts: total_packets(parts) * _WORTH_A_PART ** len(parts))
+    return min(options, key=lambda parts: total_packets(parts) * _WORTH_MORE ** len(parts))
 
 
 def _schedule(plan: Plan, is_constant: bool) -> list[tuple[Mover, ...]]:
