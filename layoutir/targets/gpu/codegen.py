@@ -8,7 +8,7 @@ from typing import Any
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import FALSE, TRUE, Expr
-from layoutir.arith.expr.intervals import EVERYTHING, INF, interval_of
+from layoutir.arith.expr.intervals import EVERYTHING, interval_of
 from layoutir.arith.sizes import tidy_size
 from layoutir.runtime.arrangement import Arrangement
 from layoutir.targets.c_text import identifier
@@ -72,7 +72,7 @@ def _kernel(
         f.define_table(array.name, pointer, tables.counts[array.name])
     f.global_param("dst")
     for size in (*arrangement.parameters, *arrangement.origins):
-        interval = (route.least_size, INF) if size in arrangement.chain.sizes else EVERYTHING
+        interval = route.range_of(size) if size in arrangement.chain.sizes else EVERYTHING
         f.size_param(size, identifier("size", size.leaf), interval)
     for divisor in divisors:
         f.reciprocal_param(divisor)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import FALSE, TRUE, Expr, IntLike
+from layoutir.arith.expr.intervals import INF, interval_of
 from layoutir.arith.normal.conditions import normal_test
 from layoutir.arith.normal.scope import Scope
 from layoutir.arith.sizes import dense_strides, tidy_size
@@ -52,8 +53,14 @@ def _reading(box: Box, cell: Mapping[Expr, Expr], target: Place, size: int) -> S
     return filled_or_loaded(fills, target, Place("src", ex.substitute(box.source, cell)), size)
 
 
+def _as_divisor(extent: IntLike) -> IntLike:
+    """A box with an extent under 1 has no cells. Saying so keeps divisions short."""
+    sizes = dict.fromkeys(ex.variables(ex.as_expr(extent), kind="size"), (1, INF))
+    return extent if interval_of(ex.as_expr(extent), sizes)[0] >= 1 else ex.maximum(extent, 1)
+
+
 def cell_at(box: Box, number: Expr) -> dict[Expr, Expr]:
-    digits = digits_of(number, [axis.extent for axis in box.axes])
+    digits = digits_of(number, [_as_divisor(axis.extent) for axis in box.axes])
     return {axis.var: digit for axis, digit in zip(box.axes, digits, strict=True)}
 
 

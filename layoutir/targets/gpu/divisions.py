@@ -1,4 +1,4 @@
-"""Divisions by sizes. For a dividend of 31 bits, a reciprocal from the host takes their place."""
+"""Divisions by sizes. For a dividend of 32 bits, a reciprocal from the host takes their place."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr
-from layoutir.arith.expr.intervals import INF, node_intervals
+from layoutir.arith.expr.intervals import node_intervals
 from layoutir.targets.gpu.program import MOST_BLOCKS, GpuRoute, Part, block_digits, digits_of
 
 _BLOCK_LIMITS = [1 << bits for bits in range(21, 16, -1)]
@@ -44,14 +44,23 @@ def reciprocals(routes: Sequence[GpuRoute]) -> dict[Expr, Expr]:
     return {divisor: _reciprocal(divisor) for divisor in dict.fromkeys(x.args[1] for x in found)}
 
 
-def with_short_dividends(route: GpuRoute) -> GpuRoute:
-    """The route for fewer blocks, if that gives each dividend 31 bits."""
+def with_short_dividends(route: GpuRoute, sizes: Sequence[Expr]) -> GpuRoute:
+    """The route for fewer blocks or smaller `sizes`, if more of its divisions then fit 32 bits."""
     part, *others = route.parts
-    dividends = [node.args[0] for node in _by_sizes(part.formulas)]
-    ranges = dict.fromkeys(ex.variables(*dividends, kind="size"), (route.least_size, INF))
-    for most in (MOST_BLOCKS, *_BLOCK_LIMITS) if dividends and not others else ():
-        counts = part.local_counts | dict.fromkeys(block_digits(len(part.grid)), most)
-        found = node_intervals(dividends, ranges | {x: (0, n - 1) for x, n in counts.items()})
-        if all(found[id(x)][1] < 2**31 for x in dividends):
-            return replace(route, most_blocks=most)
-    return route
+    if others or not (divisions := _by_sizes(part.formulas)):
+        return route
+
+    def long_dividends(option: GpuRoute) -> int:
+        blocks = dict.fromkeys(block_digits(len(part.grid)), option.most_blocks)
+        ranges = {x: (0, n - 1) for x, n in (part.local_counts | blocks).items()}
+        found = node_intervals(divisions, {**ranges, **{x: option.range_of(x) for x in sizes}})
+        dividends = (found[id(node.args[0])] for node in divisions)
+        return sum(not -(2**31) <= low <= high < 2**31 for low, high in dividends)
+
+    named = tuple(x for x in ex.variables(*divisions, kind="size") if x in sizes)
+    options = (
+        replace(route, most_blocks=most, small_sizes=small)
+        for small in ((), named)
+        for most in (MOST_BLOCKS, *_BLOCK_LIMITS)
+    )
+    return min(options, key=long_dividends)

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from layoutir.arith import expr as ex
 from layoutir.arith.expr import TRUE, Expr, IntLike
+from layoutir.arith.expr.intervals import INF, Interval
 from layoutir.arith.normal.conditions import simplify_condition
 from layoutir.arith.normal.scope import Scope
 from layoutir.arith.normal.sums import Poly
@@ -18,6 +19,7 @@ from layoutir.plan.shuffles import Splice
 THREADS, WARP = 256, 32
 WORD, SECTOR = 4, 32
 MOST_BLOCKS = 2**31 - 1
+SMALL_SIZE = 2**30 - 1
 MOST_SHARED_BYTES = 40 << 10
 
 THREAD = ex.index_var("thread")
@@ -158,6 +160,12 @@ class GpuRoute:
     """What it needs of the sizes, beyond what the launcher checks for all routes."""
     least_size: int = 1
     most_blocks: int = MOST_BLOCKS
+    small_sizes: tuple[Expr, ...] = ()
+    """It serves these only up to `SMALL_SIZE`."""
+
+    def range_of(self, size: Expr) -> Interval:
+        """For one of the chain's sizes."""
+        return self.least_size, SMALL_SIZE if size in self.small_sizes else INF
 
     @property
     def blocks(self) -> Expr:
@@ -166,7 +174,8 @@ class GpuRoute:
     @property
     def when(self) -> Expr:
         needs = (x for part in self.parts for x in (part.when, part.limit))
-        return ex.all_of([self.sizes, *needs, ex.le(self.blocks, self.most_blocks)])
+        small = (ex.le(size, SMALL_SIZE) for size in self.small_sizes)
+        return ex.all_of([self.sizes, *needs, *small, ex.le(self.blocks, self.most_blocks)])
 
 
 def kernel_name(stem: str, route: int) -> str:

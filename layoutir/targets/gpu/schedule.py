@@ -128,7 +128,8 @@ class _Scheduler:
         return part
 
     def finished_route(self, route: GpuRoute) -> GpuRoute:
-        return with_short_dividends(replace(route, parts=tuple(map(self.finished, route.parts))))
+        finished = replace(route, parts=tuple(map(self.finished, route.parts)))
+        return with_short_dividends(finished, self._arrangement.chain.sizes)
 
     def routes(self, box: Box) -> list[GpuRoute]:
         first = self.best(box, hopeful=True)

@@ -143,7 +143,7 @@ class _Shader:
     def _route(self, route: GpuRoute) -> None:
         code = self._code
         for size in self._bindings.size_places:
-            code.define(size, code.of(size), (route.least_size, INF))
+            code.define(size, code.of(size), route.range_of(size))
         last = code.of(route.blocks)
         with code.block(f"for (var block = i32(group.x); block < {last}; block += i32(groups.x))"):
             code.define(_BLOCK, "block", (0, INF))

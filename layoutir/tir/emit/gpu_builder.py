@@ -64,21 +64,37 @@ class GpuBuilder(NarrowBuilder):
         if node.op not in ("//", "%") or node.args[1] not in self._reciprocals:
             return super()._compute(node, args)
         a, b = map(self.range_of, node.args)
-        if not (a[0] >= 0 and a[1] < 2**31 and b[0] >= 1):
+        if not (a[0] >= -(2**31) and a[1] < 2**31 and b[0] >= 1):
             return super()._compute(node, args)
-        self._ranges[node], (x, y) = combine(node.op, a, b), (cast("int32", arg) for arg in args)
+        self._ranges[node], x = combine(node.op, a, b), cast("int32", args[0])
         if node.op == "%":
-            # A divisor that 32 bits do not hold has a quotient of 0.
-            return self._named(tirx.Sub(x, tirx.Mul(self.tir(node.args[0] // node.args[1]), y)))
-        both = self._reciprocals[node.args[1]]
+            # A divisor that 32 bits do not hold has a quotient of 0, or -1 for a negative x.
+            dtype = "int32" if self._ranges[node][1] <= _MOST else "int64"
+            whole, y = (cast(dtype, v) for v in (self.tir(node.args[0] // node.args[1]), args[1]))
+            return self._named(self._less_product(cast(dtype, x), whole, y, a[0] < 0))
+        if a[0] >= 0:
+            return self._named(self._quotient(x, node.args[1]))
+        # Rounding down, x // y is ~(~x // y).
+        sign = self._named(tirx.RShift(x, tirx.const(31, "int32")))
+        whole = self._quotient(tirx.BitwiseXor(x, sign), node.args[1])
+        return self._named(tirx.BitwiseXor(whole, sign))
+
+    def _less_product(self, x: Any, whole: Any, y: Any, may_wrap: bool) -> Any:
+        dtype = str(x.ty.dtype)
+        x, whole, y = (cast(f"u{dtype}", v) if may_wrap else v for v in (x, whole, y))
+        return cast(dtype, tirx.Sub(x, tirx.Mul(whole, y)))
+
+    def _quotient(self, x: Any, divisor: Expr) -> Any:
+        """For an x of 31 bits."""
+        both, x = self._reciprocals[divisor], cast("uint32", x)
         factor, shift = (
             cast("uint32", v) for v in (both, tirx.RShift(both, tirx.const(32, "int64")))
         )
         # Only a divisor of 1 has no shift to take the odd bit from.
-        x = cast("uint32", x)
-        x, shift = (x, tirx.Sub(shift, _word(1))) if b[0] > 1 else (tirx.Add(x, x), shift)
+        is_more = self.range_of(divisor)[0] > 1
+        x, shift = (x, tirx.Sub(shift, _word(1))) if is_more else (tirx.Add(x, x), shift)
         top = tirx.call_pure_extern("uint32", "__umulhi", x, factor)
-        return self._named(cast("int32", tirx.RShift(top, shift)))
+        return cast("int32", tirx.RShift(top, shift))
 
     def allocate(self, shared_bytes: int, register_bytes: int) -> None:
         if shared_bytes:

@@ -1,5 +1,6 @@
 """CUDA kernels: their source under emulation and sanitizers, their counts, and their export."""
 
+import itertools
 import pickle
 import random
 import re
@@ -22,7 +23,7 @@ from layoutir.targets.cuda.emulator import CudaEmulator
 from layoutir.targets.cuda.kernel import CudaKernel
 from layoutir.targets.gpu import counting, direct
 from layoutir.targets.gpu.divisions import reciprocals
-from layoutir.targets.gpu.program import Permute, every_statement
+from layoutir.targets.gpu.program import Permute, every_statement, kernel_name
 from layoutir.targets.offload import Buffer
 from tests.support import devices, kernels
 from tests.support.devices import LAYOUTS, check, random_bytes
@@ -230,6 +231,23 @@ def test_narrow_cells_leave_shared_memory_as_whole_words(chain, shape):
     reads = [x for x in steps if getattr(getattr(x, "source", None), "space", "") == "shared"]
     assert {x.size for x in reads} == {4} and any(isinstance(x, Permute) for x in steps)
     check(kernel, random_bytes(shape, chain.dtype), sanitize="address,undefined")
+
+
+@pytest.mark.parametrize(
+    "chain",
+    [
+        lir.Chain(("n", "m"), "float32").roll("p", 1),
+        lir.Chain(("n", "m"), "float16")[:, 1:],
+        lir.Chain(("n", "m"), "int32").pad([(0, 0), (3, 1)], mode="wrap"),
+    ],
+)
+def test_negative_dividends_and_divisors_that_may_be_0_take_no_division(chain):
+    kernel = cuda(chain)
+    device_code = kernel.tir[kernel_name(NAME, 0)].script()
+    assert "__umulhi" in device_code and not re.search(r"T\.(Div|Mod|trunc)", device_code)
+    shifts = [{"p": p} for p in (1, 77, 2**30 - 1, 2**30, 2**40)] if chain.sizes[2:] else [None]
+    for shape, sizes in itertools.product([(3, 1), (2, 2), (37, 301)], shifts):
+        check(kernel, random_bytes(shape, chain.dtype), sizes=sizes, sanitize="address,undefined")
 
 
 def test_reciprocals_divide_exactly():
