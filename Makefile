@@ -30,14 +30,16 @@ notebooks: $(READY)
 	$(BIN)/jupyter trust notebooks/*.ipynb
 	$(BIN)/jupyter lab notebooks
 
-# Without these, the Hexagon tests skip.
+# Without these, the Hexagon and WebGPU tests skip.
+EMULATORS := qemu-user lld mesa-vulkan-drivers libvulkan1
 emulators:
 	@command -v qemu-hexagon >/dev/null && command -v ld.lld >/dev/null \
+	&& ls /usr/share/vulkan/icd.d/*.json >/dev/null 2>&1 \
 	|| { test "$(SYSTEM_PACKAGES)" != no && command -v apt-get >/dev/null \
-	&& echo "Installing the system packages qemu-user and lld with apt-get, to test Hexagon kernels." \
+	&& echo "Installing $(EMULATORS) with apt-get, to test Hexagon and WebGPU kernels." \
 	&& echo "To go without them, run: make $(MAKECMDGOALS) SYSTEM_PACKAGES=no" \
-	&& { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq qemu-user lld; } >/dev/null 2>&1; } \
-	|| echo "To test Hexagon kernels too, run: sudo apt-get install qemu-user lld"
+	&& { $(SUDO) apt-get update -qq && $(SUDO) apt-get install -y -qq $(EMULATORS); } >/dev/null 2>&1; } \
+	|| echo "To test Hexagon and WebGPU kernels too, run: sudo apt-get install $(EMULATORS)"
 
 test: $(READY) emulators
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal

@@ -6,12 +6,13 @@ It is called through ctypes, so that a machine with nvcc needs no further packag
 from __future__ import annotations
 
 import ctypes
+import struct
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_int, c_int64, c_uint, c_void_p
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from layoutir.caching import built_once
@@ -79,39 +80,27 @@ class Device:
 
     def launcher(self, function: c_void_p, blocks: int, given: Sequence[int | None]) -> Launcher:
         """Each launch supplies the arguments that are None here."""
-        order, unknown = (
-            sorted(range(len(given)), key=lambda k: given[k] is not None),
-            given.count(None),
-        )
-        values = (c_int64 * len(given))(*(given[k] or 0 for k in order))
-        first, lock, context = ctypes.addressof(values), threading.Lock(), self._context.value
-        arguments = (c_void_p * len(given))(
-            *(first + 8 * order.index(k) for k in range(len(given)))
-        )
-        current, own_stream = c_void_p(), c_void_p()
-        all_of_it = (
-            function,
-            *map(c_uint, (blocks, 1, 1, THREADS, 1, 1, 0)),
-            own_stream,
-            arguments,
-            None,
-        )
-        launch, ask, to_current = (
-            library().cuLaunchKernel,
-            library().cuCtxGetCurrent,
-            byref(current),
-        )
+        order = sorted(range(len(given)), key=lambda k: given[k] is not None)
+        # The stream comes first and then what is open, so that one write sets them all.
+        words = (c_int64 * (1 + len(given)))(0, *(given[k] or 0 for k in order))
+        write = partial(struct.Struct(f"{1 + given.count(None)}q").pack_into, words, 0)
+        places = (ctypes.addressof(words) + 8 * (1 + order.index(k)) for k in range(len(given)))
+        shape = map(c_uint, (blocks, 1, 1, THREADS, 1, 1, 0))
+        own_stream, arguments = c_void_p.from_buffer(words), (c_void_p * len(given))(*places)
+        launch = partial(library().cuLaunchKernel, function, *shape, own_stream, arguments, None)
+        current, context, lock = c_void_p(), self._context.value, threading.Lock()
+        ask_for_context = partial(library().cuCtxGetCurrent, byref(current))
 
         def run(addresses: Sequence[int], stream: int) -> None:
             # The driver copies the arguments before it returns.
             with lock:
-                values[:unknown], own_stream.value = addresses, stream  # type: ignore[call-overload]
-                ask(to_current)
+                write(stream, *addresses)
+                ask_for_context()
                 if current.value == context:
-                    failure = launch(*all_of_it)
+                    failure = launch()
                 else:
                     with self._current():
-                        failure = launch(*all_of_it)
+                        failure = launch()
             if failure:
                 _fail("cuLaunchKernel", failure)
 
