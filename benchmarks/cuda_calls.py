@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import statistics
 import timeit
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -13,10 +14,11 @@ from unittest.mock import patch
 import torch
 
 import layoutir as lir
+from benchmarks import measure
 from layoutir.runtime import arrays
 from layoutir.targets.cuda import compilers, driver
 
-_CALLS, _REPEATS = 5000, 9
+_CALLS, _ROUNDS = 2000, 101
 
 
 class _IdleDriver:
@@ -56,10 +58,15 @@ def main() -> None:
     with ExitStack() as stack:
         for stand_in in stand_ins:
             stack.enter_context(patch.object(*stand_in))
-        for name, call in _calls().items():
-            call()
-            seconds = min(timeit.repeat(call, number=_CALLS, repeat=_REPEATS)) / _CALLS
-            print(f"{name:42}{1e6 * seconds:6.1f} µs")
+        calls = _calls()
+        rounds = [
+            [timeit.timeit(call, number=_CALLS) / _CALLS for call in calls.values()]
+            for _ in range(_ROUNDS + 1)
+        ]
+    print(f"{f'µs on {measure.cpu_name()}':42}{'least':>8}{'median':>8}")
+    # The first round compiles.
+    for name, times in zip(calls, zip(*rounds[1:], strict=True), strict=True):
+        print(f"{name:42}{1e6 * min(times):8.1f}{1e6 * statistics.median(times):8.1f}")
 
 
 if __name__ == "__main__":
