@@ -18,7 +18,8 @@ from layoutir.targets.hexagon.permutes import VECTOR, Instruction
 from layoutir.targets.hexagon.routing import BlendingRouter, HvxRouter
 from layoutir.targets.hexagon.wide_lanes import on_wide_lanes
 
-# Beyond these, routing takes seconds and seldom gains: with no halfway point, and on aligned loads.
+# Routing takes seconds and seldom gains if it skips the halfway point for more outputs than this,
+# or if it aligns the loads of narrower lanes.
 _FEW_OUTPUTS, _WIDE_LANE = 8, 4
 
 

@@ -99,7 +99,7 @@ def cuts_of(best: Mover) -> list[dict[int, int]]:
         stride = abs(typical(axis.src))
         if axis.var in irregular or (size == extent and extent * stride < 4 * VECTOR):
             continue
-        if -extent % size > _WASTE_WORTH_A_CUT * extent:
+        if size < extent and -extent % size > _WASTE_WORTH_A_CUT * extent:
             even[k] = extent - extent % size
         if extent % period and period < extent:
             # The tiles of `aligned_shapes` may be two vectors long.
