@@ -156,13 +156,17 @@ def _no_memory(shape: tuple[int, ...], dtype: np.dtype[Any]) -> LayoutError:
     return LayoutError(f"there is no memory for an output of shape {shape}, {size} bytes")
 
 
+def cupy_empty(device: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    with device:
+        return sys.modules["cupy"].empty(shape, dtype)
+
+
 def allocate_like(
     x: Any, shape: tuple[int, ...], dtype: np.dtype[Any], gpu: Gpu | None = None
 ) -> tuple[Any, int]:
     """A row-major array to fill, and its address. Once full, it goes through `as_kind_of`."""
     if gpu and gpu.library == "cupy":
-        with x.device:
-            array = sys.modules["cupy"].empty(shape, dtype)
+        array = cupy_empty(x.device, shape, dtype)
         return array, array.data.ptr
     if not _is_torch(x):
         y = allocate(shape, dtype, aligned=not isinstance(x, np.ndarray | np.generic))
@@ -247,7 +251,7 @@ def on_host(x: Any) -> np.ndarray:
 
 
 def stream_finder(x: Any) -> Callable[[], int]:
-    """It gives the current stream of the library and GPU that `x` is from."""
+    """A function that gives the current stream of the library and GPU that `x` is from."""
     if _is_torch(x):
         # The public way makes an object, which takes longer than a launch.
         return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, x.get_device())

@@ -54,11 +54,6 @@ def _kinds(given: Sequence[Any]) -> tuple[Hashable, list[int]]:
     return tuple(kinds), addresses
 
 
-def _cupy_empty(device: Any, shape: Sequence[int], dtype: Any) -> Any:
-    with device:
-        return sys.modules["cupy"].empty(shape, dtype)
-
-
 class Repeats(Cache[Hashable, _Repeat]):
     def __init__(self) -> None:
         super().__init__(MOST_CALLS)
@@ -75,7 +70,7 @@ class Repeats(Cache[Hashable, _Repeat]):
             address = type(y).data_ptr
         else:
             allocate, address = (
-                partial(_cupy_empty, y.device, y.shape, y.dtype),
+                partial(arrays.cupy_empty, y.device, y.shape, y.dtype),
                 lambda x: x.data.ptr,
             )
         repeat = _Repeat(
@@ -84,7 +79,7 @@ class Repeats(Cache[Hashable, _Repeat]):
         self.keep((out is None, kinds if out is not None else _kinds(inputs)[0]), repeat)
 
     def run(self, inputs: Sequence[Any], out: Any) -> Any:
-        """The result, or None if the call must take the long way."""
+        """The result, or None if the call must go through all the checks."""
         kinds, addresses = _kinds(inputs if out is None else (*inputs, out))
         if (known := self[out is None, kinds]) is None:
             return None

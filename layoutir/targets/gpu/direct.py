@@ -128,7 +128,7 @@ def by_vectors(box: Box, itemsize: int, width: int) -> Part | None:
 
 
 def exists_in_word(box: Box, lanes: int, cell: Expr) -> Expr:
-    """For a cell of a word that does."""
+    """Whether a cell lies inside the output, given that the first cell of its word does."""
     return TRUE if box.cells % lanes == 0 else ex.compare("<", cell, box.cells)
 
 

@@ -22,6 +22,11 @@ def longest(axis: Axis) -> int:
     return int(max(min(interval_of(ex.as_expr(axis.extent), {})[1], 2**31 - 1), 1))
 
 
+def irregular_indices(box: Box) -> set[Expr]:
+    """What its addresses or padding depend on by more than a stride."""
+    return set(ex.variables(*box.detours, *(guard for guard, _ in box.fills)))
+
+
 class VectorBytes(NamedTuple):
     """Bytes of one vector, from the tile's corner. Only `far` depends on sizes."""
 

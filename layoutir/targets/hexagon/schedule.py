@@ -6,13 +6,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from layoutir.arith import expr as ex
 from layoutir.arith.expr import TRUE, Expr
 from layoutir.plan import Box, Plan, tiles
 from layoutir.plan.estimates import typical
 from layoutir.plan.shuffles import power_above
 from layoutir.runtime.arrangement import Arrangement
-from layoutir.targets.hexagon.movers import Mover, longest
+from layoutir.targets.hexagon.movers import Mover, irregular_indices, longest
 from layoutir.targets.hexagon.networks import routed_tile
 from layoutir.targets.hexagon.packets import box_packets, total_packets
 from layoutir.targets.hexagon.permutes import VECTOR
@@ -60,7 +59,7 @@ def _tiled(box: Box, itemsize: int, limit: int, read: int, most: int) -> list[Mo
 
 
 def _by_rows(box: Box, itemsize: int) -> Mover | None:
-    irregular = ex.variables(*box.detours, *(guard for guard, _ in box.fills))
+    irregular = irregular_indices(box)
     free = [k for k, axis in enumerate(box.axes) if axis.var not in irregular]
     written = next((k for k in free if box.axes[k].dst == itemsize), None)
     read = (

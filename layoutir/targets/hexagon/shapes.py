@@ -7,12 +7,11 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from layoutir.arith import expr as ex
 from layoutir.arith.expr import Expr, IntLike
 from layoutir.plan import tiles
 from layoutir.plan.estimates import typical
 from layoutir.plan.tiles import SampleBox, Tile
-from layoutir.targets.hexagon.movers import Mover, longest
+from layoutir.targets.hexagon.movers import Mover, irregular_indices, longest
 from layoutir.targets.hexagon.permutes import VECTOR
 
 _MOST_JOINED_BYTES = 64 * VECTOR
@@ -92,7 +91,7 @@ def aligned_shapes(
 def cuts_of(best: Mover) -> list[dict[int, int]]:
     """The cell at which to cut each of some axes, so that tiles are aligned or need not overlap."""
     box, even, aligned = best.box, dict[int, int](), dict[int, int]()
-    irregular = ex.variables(*box.detours, *(guard for guard, _ in box.fills))
+    irregular = irregular_indices(box)
     can_align = _keeps_fastest_axis(box.axes, best.itemsize)
     for k, (axis, size) in enumerate(zip(box.axes, best.sizes, strict=True)):
         extent, period = longest(axis), _period(axis.src)
