@@ -66,6 +66,23 @@ def test_a_race_and_a_launch_that_cuda_refuses():
         emulate(sch, "cuda", x, x)
 
 
+def test_an_index_past_a_shared_array_is_named():
+    @T.prim_func(s_tir=True)
+    def overruns(B: T.Buffer((32,), "int32")):
+        tile = T.sblock_alloc_buffer((32,), "int32", scope="shared")
+        for _ in T.thread_binding(1, "blockIdx.x"):
+            for i in T.thread_binding(32, "threadIdx.x"):
+                tile[i] = 31 - i
+            for i in T.thread_binding(32, "threadIdx.x"):
+                B[i] = tile[B[i]]
+
+    x = np.arange(32, dtype="int32")
+    assert np.array_equal(emulate(overruns, "cuda", x, sanitize="address").output, 31 - x)
+    x[5] = 100
+    with pytest.raises(lir.LayoutError, match=r"byte 400 of tile\w*, which has 128 bytes"):
+        emulate(overruns, "cuda", x, sanitize="address")
+
+
 def test_bad_arguments():
     x, sized = np.zeros((2, 4), "int32"), programs.doubling(te.var("n"), "int32")
     for words, arguments in [

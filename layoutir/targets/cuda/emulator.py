@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,8 @@ from layoutir.targets.offload import Buffer
 
 SANITIZERS = ("address", "undefined", "thread")
 _HERE = Path(__file__).parent
+_SHARED_ARRAY = re.compile(r"__shared__ (?:alignas\(\d+\) )?([\w ]+) (\w+)\[([^]]+)\];")
+_GUARDED_ARRAY = r'static \1 *const \2 = (\1 *)guards::allocate("\2", sizeof(\1[\3]));'
 
 
 class CudaEmulator:
@@ -43,13 +46,17 @@ class CudaEmulator:
         arguments += [*(f"sizes[{k}]" for k in range(sizes)), "nullptr"]
         shutil.copy(_HERE / "shim.h", folder / "cuda_runtime.h")
         (folder / "cuda.h").touch()
+        options = ["-std=c++17", "-O1", "-w", "-pthread", "-fno-strict-aliasing", f"-I{folder}"]
+        if sanitize and "address" in sanitize:
+            source = _SHARED_ARRAY.sub(_GUARDED_ARRAY, source)
+            options.append("-DSANITIZE_ADDRESS")
         (folder / "kernel.cu").write_text(source)
         (folder / "main.cpp").write_text(
-            f'#include "kernel.cu"\n{(_HERE / "harness.h").read_text()}'
+            f'{(_HERE / "guards.h").read_text()}#include "kernel.cu"\n'
+            f"{(_HERE / 'harness.h').read_text()}"
             "cudaError_t launch(char **buffers, int64_t *sizes) {\n"
             f"  return {name}({', '.join(arguments)});\n}}\n"
         )
-        options = ["-std=c++17", "-O1", "-w", "-pthread", "-fno-strict-aliasing", f"-I{folder}"]
         if sanitize:
             options += [
                 f"-fsanitize={sanitize}",

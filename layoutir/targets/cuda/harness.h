@@ -1,13 +1,14 @@
 // Calls a launcher on buffers from files: `program FILE OFFSET ORIGIN ... -- SIZE ...`.
 //
-// Each buffer starts OFFSET bytes into an allocation that ends where it does, so that the address
-// sanitizer sees any overrun. Its first cell is ORIGIN bytes into it. The last buffer is the output, and is written back.
+// Each buffer starts OFFSET bytes past an aligned address, and its first cell is ORIGIN bytes into
+// it. The last buffer is the output, and is written back.
 #include <string.h>
 
 static cudaError_t launch(char **buffers, int64_t *sizes);
 
 int main(int count, char **words) {
-  char *buffers[256], *allocations[256], *bytes = nullptr;
+  char *buffers[256], *bytes = nullptr;
+  static char names[256][16];
   int64_t sizes[256];
   long length = 0;
   int k = 1, used = 0;
@@ -15,9 +16,8 @@ int main(int count, char **words) {
     FILE *file = fopen(words[k], "rb");
     if (!file || fseek(file, 0, SEEK_END) || (length = ftell(file)) < 0) return 2;
     rewind(file);
-    long offset = atol(words[k + 1]);
-    if (posix_memalign((void **)&allocations[used], 256, offset + length)) return 2;
-    bytes = allocations[used] + offset;
+    snprintf(names[used], sizeof *names, "array %d", used + 1);
+    bytes = (char *)guards::allocate(names[used], length, atol(words[k + 1]));
     buffers[used] = bytes + atol(words[k + 2]);
     if ((long)fread(bytes, 1, length, file) != length || fclose(file)) return 2;
   }
@@ -28,5 +28,4 @@ int main(int count, char **words) {
   }
   FILE *file = fopen(words[k - 3], "wb");
   if (!file || (long)fwrite(bytes, 1, length, file) != length || fclose(file)) return 2;
-  while (used) free(allocations[--used]);
 }

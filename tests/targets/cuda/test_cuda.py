@@ -83,8 +83,8 @@ def test_sanitizers_find_nothing(chain, sanitize):
     ("old", "new", "sanitize", "complaint"),
     [
         (r"__syncthreads\(\);", "", "thread", "data race"),
-        (r"<= 69\)", "<= 70)", "address", "heap-buffer-overflow"),
-        (r"tile_ptr\[(\d+)\];", r"tile_ptr[\1 - 8];", "address", "global-buffer-overflow"),
+        (r"<= 69\)", "<= 70)", "address", "out of bounds: .* array [12], which has 36680 bytes"),
+        (r"tile_ptr\[(\d+)\];", r"tile_ptr[\1 - 8];", "address", "out of bounds: .* of tile_ptr"),
         (r"\(\(uint\*\)dst\)", "((uint*)(dst + 1))", "undefined", "misaligned"),
     ],
 )
@@ -94,6 +94,32 @@ def test_sanitizers_catch_planted_faults(old, new, sanitize, complaint):
     assert changes
     with pytest.raises(lir.LayoutError, match=complaint):
         CudaEmulator(source, NAME, 0, 0, sanitize).run(buffers, [])
+
+
+@pytest.mark.parametrize(
+    ("array", "name", "length"),
+    [("tile", "tile", 100), ("src", "array 1", 37), ("dst", "array 2", 64)],
+)
+def test_one_stray_access_is_found_however_it_jumps(array, name, length):
+    source = f"""#include <cuda_runtime.h>
+        __global__ void stray(char *src, char *dst, int64_t at) {{
+          __shared__ alignas(64) char tile[100];
+          __shared__ char other[100];
+          other[threadIdx.x] = 1;
+          if (threadIdx.x == 1) ((volatile char *){array})[at] = 7;
+        }}
+        cudaError_t entry(char *src, char *dst, int64_t at, cudaStream_t stream) {{
+          void *arguments[] = {{&src, &dst, &at}};
+          return cudaLaunchKernel(stray, dim3(1), dim3(2), arguments, 0, stream);
+        }}
+    """
+    emulator = CudaEmulator(source, "entry", 0, 1, "address,undefined")
+    buffers = [Buffer(np.zeros(37, np.uint8), 0, 8), Buffer(np.zeros(64, np.uint8))]
+    for at in (0, length - 1):
+        assert emulator.run(buffers, [at]).sum() == 7 * (array == "dst")
+    for at in (-500_000, -160, -1, length, length + 40, 4096, 500_000):
+        with pytest.raises(lir.LayoutError, match=f"byte {at} of {name}, which has {length} bytes"):
+            emulator.run(buffers, [at])
 
 
 def test_counts_agree_with_those_of_known_kernels(monkeypatch):
