@@ -163,6 +163,12 @@ def found_in(node: Any, kind: Any) -> list[Any]:
     return found
 
 
+def sizes_given_by(params: Iterable[Any]) -> dict[int, Any]:
+    """The scalar parameters and the variables that are a buffer's extent, by their handles."""
+    parts = (x for p in params for x in (p.shape if tirx.is_buffer_var(p) else [p]))
+    return {handle(x): x for x in parts if isinstance(x, tirx.Var)}
+
+
 def with_first(root: Any, statement: Any) -> Any:
     return block_with(root, body=sequence([statement, root.block.body]))
 

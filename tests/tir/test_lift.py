@@ -214,6 +214,24 @@ def test_indices_that_tvm_would_flatten_wrongly(digits):
 
 @pytest.mark.parametrize(
     "index",
+    [lambda i, j: (i - j) % 8, lambda i, j: (j - i + 3) % 8, lambda i, j: (j - i + 33) // 4],
+)
+@pytest.mark.parametrize("shape", [(32, 1), (1, 32), (2, 3)])
+def test_a_reversed_index_stays_right_when_the_other_loop_has_one_step(index, shape):
+    function = lir.lower(Chain((64,), "int32").reindex(index, ("n", "m")))
+    extents = [tvm.tirx.IntImm("int64", n) for n in shape]
+    fixed = tvm.tirx.decl_buffer(extents, "int32", data_alignment=4)
+    x, out = np.arange(64, dtype="int32"), np.zeros(shape, "int32")
+    found = schedules.run(function.specialize({function.params[1]: fixed}), x, out)[1]
+    assert np.array_equal(found, index(*np.indices(shape)))
+
+
+def test_a_subtracted_size_leaves_an_index_readable():
+    assert "~" not in lir.lower(Chain((32,)).roll("p")).script()
+
+
+@pytest.mark.parametrize(
+    "index",
     [
         'T.Cast("int32", T.Cast("int64", v) * T.int64(2**31)) // 2**30 // 2',
         "v * 2**30 % 7",

@@ -1,13 +1,14 @@
 """Respell the indices that TVM would compile wrongly, or give too much memory.
 
 When TVM 0.27 flattens a buffer, it may join digits that have different offsets as if they had the
-same: `x // 4 * 4 + (x + 1) % 4` becomes a formula with one offset. It leaves an index alone if it
-cannot read all of it, and LLVM removes the `~~` that stops it.
+same: `x // 4 * 4 + (x + 1) % 4` becomes a formula with one offset. It also drops the offset of a
+loop that runs backwards, as in `(31 - x) % 8`. It leaves an index alone if it cannot read all of
+it, and LLVM removes the `~~` that stops it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import tvm_ffi
@@ -21,13 +22,15 @@ from layoutir.tir import statements as st
 from layoutir.tir.analyze.terms import NotAnIndex, read_indices
 
 
-def _is_at_risk(index: Sequence[Expr]) -> bool:
-    """Whether two digits of one variable are shifted differently, or one is reversed."""
+def _is_at_risk(index: Sequence[Expr], sizes: Collection[Expr]) -> bool:
+    """Whether two digits of one variable are shifted differently, or a digit is reversed."""
     digits = [node for node in ex.walk(*index) if node.op in ("//", "%")]
     for digit in digits:
         dividend, names = Scope().form(digit.args[0]), set(ex.variables(digit.args[0]))
         related = [x for x in digits if x != digit and names.intersection(ex.variables(x.args[0]))]
-        if related and any(weight < 0 for weight in dividend.terms.values()):
+        subtracted = [term.expr for term, weight in dividend.terms.items() if weight < 0]
+        # `(y - x) % 8` counts too, since y is a constant once its loop has a single step.
+        if any(related or x not in sizes for term in subtracted for x in ex.variables(term)):
             return True
         if dividend.const and any(Scope().form(x.args[0]) != dividend for x in related):
             return True
@@ -38,14 +41,14 @@ def _hidden(index: Any) -> Any:
     return tirx.BitwiseNot(tirx.BitwiseNot(index))
 
 
-def _shielded(indices: Sequence[Any]) -> list[Any] | None:
+def _shielded(indices: Sequence[Any], sizes: Collection[Any]) -> list[Any] | None:
     if any(isinstance(x, tirx.BitwiseNot) for x in indices):
         return None
     try:
-        formulas = read_indices(indices)[0]
+        formulas, variables = read_indices(indices)
     except NotAnIndex:
         return None
-    if not _is_at_risk(formulas):
+    if not _is_at_risk(formulas, [name for name, x in variables.items() if st.handle(x) in sizes]):
         return None
     last = max(k for k, x in enumerate(formulas) if any(n.op in ("//", "%") for n in ex.walk(x)))
     return [_hidden(x) if k == last else x for k, x in enumerate(indices)]
@@ -65,8 +68,9 @@ def _with_indices(node: Any, change: Callable[[Any, Any], list[Any] | None]) -> 
     return tvm_ffi.structural_map(node, [(st.LOAD, load), (tirx.BufferStore, store)])
 
 
-def shielded(node: Any) -> Any:
-    return _with_indices(node, lambda _, indices: _shielded(indices))
+def shielded(function: Any) -> Any:
+    sizes = st.sizes_given_by(function.params)
+    return _with_indices(function, lambda _, indices: _shielded(indices, sizes))
 
 
 def shielded_for_fusion(function: Any) -> Any:

@@ -280,12 +280,8 @@ def reshaped(buffer: Any, shape: Sequence[Any], name: str | None = None) -> Any:
 
 def with_params(function: Any, params: Sequence[Any]) -> Any:
     """A size that the new parameters no longer show as an extent is added to them, at the end."""
-
-    def shown(candidates: Sequence[Any]) -> dict[int, Any]:
-        parts = (x for p in candidates for x in (p.shape if tirx.is_buffer_var(p) else [p]))
-        return {handle(x): x for x in parts if isinstance(x, tirx.Var)}
-
     everything = [function.body, *(x for p in params if tirx.is_buffer_var(p) for x in p.shape)]
     used = {handle(x) for part in everything for x in st.found_in(part, tirx.Var)}
-    lost = [x for key, x in shown(function.params).items() if key in used - set(shown(params))]
+    missing = used - set(st.sizes_given_by(params))
+    lost = [x for key, x in st.sizes_given_by(function.params).items() if key in missing]
     return tirx.PrimFunc([*params, *lost], function.body, function.ret_type, function.attrs)
