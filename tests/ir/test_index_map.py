@@ -178,6 +178,9 @@ def test_every_way_to_write_a_size():
     ):
         assert Chain((size,)).specialize({"n": 25}).input_shape == (32,)
     assert IndexMap(lambda i: [i % n]).map_indices((9,), {"n": 4}) == (1,)
+    (own,) = Chain(("n",)).input_shape
+    on_the_left = IndexMap(lambda i: [own - 1 - i, own + i, own * i, own ^ i])
+    assert on_the_left.map_indices((2,), {"n": 7}) == (4, 9, 14, 5)
 
 
 @pytest.mark.parametrize(

@@ -97,41 +97,47 @@ class Expr:
             return bool(self.leaf)
         raise LayoutError(f"`{self}` is symbolic and has no truth value; give its sizes first")
 
+    def _with(self, op: str, other: IntLike) -> Expr:
+        """An index of a map that is being traced does the sum itself, as it asks of NumPy."""
+        if getattr(other, "__array_ufunc__", op) is None:
+            return NotImplemented  # type: ignore[no-any-return]
+        return binary(op, self, other)
+
     def __neg__(self) -> Expr:
         return binary("-", 0, self)
 
     def __add__(self, other: IntLike) -> Expr:
-        return binary("+", self, other)
+        return self._with("+", other)
 
     def __radd__(self, other: int) -> Expr:
         return binary("+", other, self)
 
     def __sub__(self, other: IntLike) -> Expr:
-        return binary("-", self, other)
+        return self._with("-", other)
 
     def __rsub__(self, other: int) -> Expr:
         return binary("-", other, self)
 
     def __mul__(self, other: IntLike) -> Expr:
-        return binary("*", self, other)
+        return self._with("*", other)
 
     def __rmul__(self, other: int) -> Expr:
         return binary("*", other, self)
 
     def __floordiv__(self, other: IntLike) -> Expr:
-        return binary("//", self, other)
+        return self._with("//", other)
 
     def __rfloordiv__(self, other: int) -> Expr:
         return binary("//", other, self)
 
     def __mod__(self, other: IntLike) -> Expr:
-        return binary("%", self, other)
+        return self._with("%", other)
 
     def __rmod__(self, other: int) -> Expr:
         return binary("%", other, self)
 
     def __xor__(self, other: IntLike) -> Expr:
-        return binary("^", self, other)
+        return self._with("^", other)
 
 
 IntLike = Expr | int
