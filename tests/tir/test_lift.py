@@ -12,6 +12,7 @@ from tvm.script import tirx as T
 import layoutir as lir
 from layoutir import Chain
 from layoutir.tir.analyze.lifting import to_function
+from layoutir.tir.edit.index_shielding import shielded
 from tests.support import generate, oracle, schedules
 from tests.support.kernels import random_symbolic_chain
 from tests.support.programs import every_eighth
@@ -213,21 +214,37 @@ def test_indices_that_tvm_would_flatten_wrongly(digits):
 
 
 @pytest.mark.parametrize(
-    "index",
-    [lambda i, j: (i - j) % 8, lambda i, j: (j - i + 3) % 8, lambda i, j: (j - i + 33) // 4],
+    ("index", "shape"),
+    [
+        (lambda i, j, p: [0, (i - j) % 8], (1, 32)),
+        (lambda i, j, p: [0, (j - i + 33) // 4], (32, 1)),
+        (lambda i, j, p: [(j - i + 3) % 8, (3 * j + 1) % 2], (16, 1)),
+        (lambda i, j, p: [0, ((j + p) // 2 + i) % 2], (16, 32)),
+        (lambda i, j, p: [0, (j + 3) // 4], (2, 8)),
+        (lambda i, j, p: [i, (j + p) // 4], (2, 8)),
+        (lambda i, j, p: [(j + 3) // 4, (j + 3) % 4], (2, 6)),
+    ],
 )
-@pytest.mark.parametrize("shape", [(32, 1), (1, 32), (2, 3)])
-def test_a_reversed_index_stays_right_when_the_other_loop_has_one_step(index, shape):
-    function = lir.lower(Chain((64,), "int32").reindex(index, ("n", "m")))
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_an_offset_digit_stays_right_when_specialised_or_fused(index, shape, is_fused):
+    (p,) = Chain(("p",)).input_shape
+    function = lir.lower(Chain((64, 64), "int32").reindex(lambda i, j: index(i, j, p), ("n", "m")))
     extents = [tvm.tirx.IntImm("int64", n) for n in shape]
-    fixed = tvm.tirx.decl_buffer(extents, "int32", data_alignment=4)
-    x, out = np.arange(64, dtype="int32"), np.zeros(shape, "int32")
-    found = schedules.run(function.specialize({function.params[1]: fixed}), x, out)[1]
-    assert np.array_equal(found, index(*np.indices(shape)))
+    fixed = {function.params[1]: tvm.tirx.decl_buffer(extents, "int32", data_alignment=4)}
+    fixed |= {size: tvm.tirx.IntImm("int64", 7) for size in function.params[2:]}
+    schedule = tvm.s_tir.Schedule(function.specialize(fixed))
+    if is_fused:
+        schedule.fuse(*schedule.get_loops(schedule.get_sblock("relayout")))
+    x, out = np.arange(64 * 64, dtype="int32").reshape(64, 64), np.zeros(shape, "int32")
+    found = schedules.run(schedule.mod["main"], x, out)[1]
+    assert (found == x[tuple(index(*np.indices(shape), 7))]).all()
 
 
-def test_a_subtracted_size_leaves_an_index_readable():
-    assert "~" not in lir.lower(Chain((32,)).roll("p")).script()
+def test_only_a_digit_with_an_offset_is_hidden():
+    tiled = Chain((4, "n", 2, 4), "int32").transpose((0, 2, 1, 3)).reshape(("n * 32",))
+    assert "//" in lir.lower(tiled).script() and "~" not in lir.lower(tiled).script()
+    once = lir.lower(tiled[1:])
+    assert "~" in once.script() and shielded(once).script() == once.script()
 
 
 @pytest.mark.parametrize(

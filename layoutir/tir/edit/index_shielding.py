@@ -1,57 +1,66 @@
 """Respell the indices that TVM would compile wrongly, or give too much memory.
 
-When TVM 0.27 flattens a buffer, it may join digits that have different offsets as if they had the
-same: `x // 4 * 4 + (x + 1) % 4` becomes a formula with one offset. It also drops the offset of a
-loop that runs backwards, as in `(31 - x) % 8`. It leaves an index alone if it cannot read all of
-it, and LLVM removes the `~~` that stops it.
+When TVM 0.27 flattens a buffer, it often loses the offset of a digit whose dividend does not count
+up from 0: `(31 - x) % 8`, `(x + 1) // 2 % 2`, and even `(x + 3) // 4` once the loop is fused with
+another. It leaves an index alone if it cannot read all of it, and LLVM removes the `~~` that stops
+it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tvm_ffi
 from tvm import tirx
 
-from layoutir.arith import expr as ex
-from layoutir.arith.expr import Expr
 from layoutir.arith.expr.intervals import interval_of, is_finite
-from layoutir.arith.normal.scope import Scope
 from layoutir.tir import statements as st
 from layoutir.tir.analyze.terms import NotAnIndex, read_indices
 
+_DIGITS = (tirx.FloorDiv, tirx.FloorMod)
 
-def _is_at_risk(index: Sequence[Expr], sizes: Collection[Expr]) -> bool:
-    """Whether two digits of one variable are shifted differently, or a digit is reversed."""
-    digits = [node for node in ex.walk(*index) if node.op in ("//", "%")]
-    for digit in digits:
-        dividend, names = Scope().form(digit.args[0]), set(ex.variables(digit.args[0]))
-        related = [x for x in digits if x != digit and names.intersection(ex.variables(x.args[0]))]
-        subtracted = [term.expr for term, weight in dividend.terms.items() if weight < 0]
-        # `(y - x) % 8` counts too, since y is a constant once its loop has a single step.
-        if any(related or x not in sizes for term in subtracted for x in ex.variables(term)):
-            return True
-        if dividend.const and any(Scope().form(x.args[0]) != dividend for x in related):
-            return True
-    return False
+
+class _Variables:
+    """A function's sizes, and those of its loop and block variables that count up from 0."""
+
+    def __init__(self, function: Any) -> None:
+        self._sizes, self._counters = st.sizes_given_by(function.params), set[int]()
+        for _, x in st.walk(function.body):
+            starts = [(x.loop_var, x.min)] if isinstance(x, tirx.For) else []
+            if st.is_block(x):
+                starts = list(zip((v.var for v in x.block.iter_vars), x.iter_values, strict=True))
+            self._counters |= {st.handle(name) for name, start in starts if self._counts_up(start)}
+
+    def _is_fixed(self, x: Any) -> bool:
+        return all(st.handle(name) in self._sizes for name in st.found_in(x, tirx.Var))
+
+    def _is_weight(self, x: Any) -> bool:
+        return x.value >= 0 if isinstance(x, tirx.IntImm) else self._is_fixed(x)
+
+    def _counts_up(self, x: Any) -> bool:
+        if isinstance(x, tirx.Add | tirx.BitwiseXor):
+            return self._counts_up(x.a) and self._counts_up(x.b)
+        if isinstance(x, tirx.Mul):
+            return any(
+                self._is_weight(a) and self._counts_up(b) for a, b in ((x.a, x.b), (x.b, x.a))
+            )
+        if isinstance(x, (*_DIGITS, tirx.Cast)):
+            return self._counts_up(x.value if isinstance(x, tirx.Cast) else x.a)
+        return x.value == 0 if isinstance(x, tirx.IntImm) else st.handle(x) in self._counters
+
+    def is_safe(self, digit: Any) -> bool:
+        return self._counts_up(digit.a) or self._is_fixed(digit)
+
+
+def unshielded(node: Any) -> Any:
+    return tvm_ffi.structural_map(
+        node, (tirx.BitwiseNot, lambda x: x.a.a if isinstance(x.a, tirx.BitwiseNot) else x)
+    )
 
 
 def _hidden(index: Any) -> Any:
     return tirx.BitwiseNot(tirx.BitwiseNot(index))
-
-
-def _shielded(indices: Sequence[Any], sizes: Collection[Any]) -> list[Any] | None:
-    if any(isinstance(x, tirx.BitwiseNot) for x in indices):
-        return None
-    try:
-        formulas, variables = read_indices(indices)
-    except NotAnIndex:
-        return None
-    if not _is_at_risk(formulas, [name for name, x in variables.items() if st.handle(x) in sizes]):
-        return None
-    last = max(k for k, x in enumerate(formulas) if any(n.op in ("//", "%") for n in ex.walk(x)))
-    return [_hidden(x) if k == last else x for k, x in enumerate(indices)]
 
 
 def _with_indices(node: Any, change: Callable[[Any, Any], list[Any] | None]) -> Any:
@@ -68,9 +77,28 @@ def _with_indices(node: Any, change: Callable[[Any, Any], list[Any] | None]) -> 
     return tvm_ffi.structural_map(node, [(st.LOAD, load), (tirx.BufferStore, store)])
 
 
+def _has_its_remainder(index: Any, indices: Sequence[Any]) -> bool:
+    """Hiding `y % 4` does for `y // 4` too, whose range TVM needs to size a temporary."""
+    if not isinstance(index, tirx.FloorDiv) or st.found_in([index.a, index.b], _DIGITS):
+        return False
+    return any(tvm_ffi.structural_equal(tirx.FloorMod(index.a, index.b), x) for x in indices)
+
+
 def shielded(function: Any) -> Any:
-    sizes = st.sizes_given_by(function.params)
-    return _with_indices(function, lambda _, indices: _shielded(indices, sizes))
+    is_safe = _Variables(function).is_safe
+    rule = _DIGITS, lambda digit: digit if is_safe(digit) else _hidden(digit)
+
+    def respelt(_: Any, indices: Any) -> list[Any] | None:
+        if all(map(is_safe, st.found_in(indices, _DIGITS))):
+            return None
+        # An earlier step may have hidden some of them.
+        bare = list(map(unshielded, indices))
+        found = [
+            x if _has_its_remainder(x, bare) else tvm_ffi.structural_map(x, rule) for x in bare
+        ]
+        return None if tvm_ffi.structural_equal(found, indices) else found
+
+    return _with_indices(function, respelt)
 
 
 def shielded_for_fusion(function: Any) -> Any:

@@ -13,6 +13,7 @@ from layoutir.arith.solvers.search import find
 from layoutir.tir import statements as st
 from layoutir.tir.analyze.effects import Effect, Path
 from layoutir.tir.analyze.reading import read_function
+from layoutir.tir.edit.index_shielding import unshielded
 from layoutir.tir.edit.nests import NOTE
 from layoutir.tir.statements import handle
 
@@ -35,7 +36,7 @@ def with_true_regions(function: Any, before: Any) -> Any:
             for x in st.found_in(block, tirx.Var)
             if tirx.is_buffer_var(x) and handle(x) not in own
         }
-        reads, writes, opaque = s_tir.analysis.get_sblock_access_region(block, buffers)
+        reads, writes, opaque = s_tir.analysis.get_sblock_access_region(unshielded(block), buffers)
         if opaque or block.match_buffers:
             return realize
         # Users name a buffer by its place in these lists.
