@@ -32,11 +32,12 @@ class _IdleDriver:
 
 def _calls() -> dict[str, Callable[[], Any]]:
     x, out, both = torch.zeros(64, 64), torch.zeros(64, 64), torch.zeros(128, 64)
-    rows = torch.arange(64)
+    rows, row = torch.arange(64), torch.zeros(1, 64)
     first, second = (lir.Chain(("n", "m"), "float32", name) for name in "ab")
-    move, join, gather = (
-        lir.compile(chain, "cuda")
-        for chain in (first.transpose(), lir.concat([first, second]), first[lir.Indices("k")])
+    chains = first.transpose(), lir.concat([first, second]), first[lir.Indices("k")]
+    write = first.update_slice(lir.Chain((1, "m"), "float32", "row"), ("p", 0))
+    move, join, gather, roll, update = (
+        lir.compile(chain, "cuda") for chain in (*chains, first.roll("p", 1), write)
     )
     return {
         "torch.empty alone": lambda: torch.empty(64, 64),
@@ -44,6 +45,8 @@ def _calls() -> dict[str, Callable[[], Any]]:
         "one input, with out": lambda: move(x, out=out),
         "two inputs": lambda: join(x, out),
         "two inputs, with out": lambda: join(x, out, out=both),
+        "one input, with sizes": lambda: roll(x, sizes={"p": 3}),
+        "two inputs, in place, with sizes": lambda: update(x, row, out=x, sizes={"p": 3}),
         "an index array, whose range is checked": lambda: gather(x, rows),
     }
 

@@ -65,16 +65,25 @@ def check_apart(out: Cells, others: Iterable[tuple[str, Cells]]) -> None:
             )
 
 
-def are_in_range(table: Any, limits: Sequence[IntLike], values: Mapping[Expr, int]) -> bool:
-    """Whether each index suits even the shortest of these axes."""
-    least = min(evaluate(ex.as_expr(limit), values) for limit in limits)
-    return 0 in table.shape or bool(-least <= int(table.min()) <= int(table.max()) < least)
+def shortest_axes(signature: Signature, values: Mapping[Expr, int]) -> list[int | None]:
+    """For each index array, the shortest axis that it indexes; None if its values are clamped."""
+    return [
+        min((evaluate(ex.as_expr(limit), values) for limit in limits), default=None)
+        for limits in signature.limits.values()
+    ]
+
+
+def are_in_range(table: Any, extent: int) -> bool:
+    if 0 in table.shape:
+        return True
+    low, high = table.aminmax() if hasattr(table, "aminmax") else (table.min(), table.max())
+    return bool(-extent <= low.item() and high.item() < extent)
 
 
 def check_indices(signature: Signature, tables: Sequence[Any], values: Mapping[Expr, int]) -> None:
     """Arrays on a GPU come to the host only if one seems out of range."""
-    for table, limits in zip(tables, signature.limits.values(), strict=True):
-        if limits and not are_in_range(table, limits, values):
+    for table, extent in zip(tables, shortest_axes(signature, values), strict=True):
+        if extent is not None and not are_in_range(table, extent):
             signature.check_ranges(list(map(arrays.on_host, tables)), values)
 
 

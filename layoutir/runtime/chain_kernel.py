@@ -34,7 +34,7 @@ class Call(NamedTuple):
     sources: Sequence[Cells]
     target: Cells | None
     gpu: Gpu | None
-    has_sizes: bool
+    sizes: Mapping[str, int] | None
     bound: Bound
     launch: Any
     """What the target's `_launch` made of `bound`. None if the call goes write by write."""
@@ -133,7 +133,7 @@ class ChainKernel(Kernel, Generic[Code]):
                 if k != updated and target.address - cells.address in known[0].clashes[k]
             ]
             check_apart(target, [*near, *[("an index array", cells) for cells in lookups]])
-        return Call(inputs, tables, out, sources, target, gpu, bool(sizes), *known)
+        return Call(inputs, tables, out, sources, target, gpu, sizes, *known)
 
     @cached_property
     def _takes_more(self) -> bool:

@@ -74,8 +74,13 @@ class Device:
 
     def is_capturing(self, stream: int) -> bool:
         """Whether launches go into a graph, so that nothing may be read back."""
-        with self._current():
-            _call("cuStreamIsCapturing", c_void_p(stream), byref(status := c_int()))
+        library().cuCtxGetCurrent(byref(current := c_void_p()))
+        question = "cuStreamIsCapturing", c_void_p(stream), byref(status := c_int())
+        if current.value == self._context.value:
+            _call(*question)
+        else:
+            with self._current():
+                _call(*question)
         return bool(status.value)
 
     def launcher(self, function: c_void_p, blocks: int, given: Sequence[int | None]) -> Launcher:

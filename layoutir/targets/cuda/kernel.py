@@ -19,7 +19,7 @@ from layoutir.ir.chain import Chain
 from layoutir.runtime import arrays, pytorch
 from layoutir.runtime.arrangement import Arrangement
 from layoutir.runtime.arrays import Gpu
-from layoutir.runtime.binder import Bound, check_indices
+from layoutir.runtime.binder import Bound, check_indices, shortest_axes
 from layoutir.runtime.chain_kernel import Call
 from layoutir.runtime.index_tables import made_up_indices
 from layoutir.runtime.kernel import NAME, Emulation
@@ -141,14 +141,8 @@ class CudaKernel(GpuKernel[CudaCode], OffloadKernel[CudaCode]):
             tables = [arrays.cells_of(g, "an index array", gpu).address for g in call.tables]
             launch([src, *tables, dst, *origins], stream)
             arrays.mark_written(y)
-            # The arrays must say all about a call that is repeated.
-            if not (
-                tables
-                or call.has_sizes
-                or bound.is_provisional
-                or bound.arrangement.updated is not None
-            ):
-                self._repeats.remember(call.inputs, call.out, y, launch, bound.clashes)
+            limits = shortest_axes(self.chain.signature, bound.values)
+            self._repeats.remember(call, y, launch, device, limits)
         return y
 
     def __call__(
@@ -158,10 +152,15 @@ class CudaKernel(GpuKernel[CudaCode], OffloadKernel[CudaCode]):
         out: Array | None = None,
         sizes: Mapping[str, int] | None = None,
     ) -> Any:
-        is_plain = not (pytorch.is_compiling() or sizes)
-        if is_plain and (y := self._repeats.run((x, *indices), out)) is not None:
-            return y
+        if not pytorch.is_compiling():
+            y = self._repeats.run((x, *indices), out, sizes)
+            if y is not None:
+                return y
         return super().__call__(x, *indices, out=out, sizes=sizes)
+
+    def _unseen(self, x: Array, *indices: Array, sizes: Mapping[str, int] | None) -> Any:
+        y = self._repeats.run((x, *indices), None, sizes)
+        return super()._unseen(x, *indices, sizes=sizes) if y is None else y
 
     def emulate(
         self,

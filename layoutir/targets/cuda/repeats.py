@@ -1,6 +1,7 @@
-"""A call that is like an earlier one goes straight to the driver, with no other check.
+"""A call that is like an earlier one is only checked for overlaps and the range of its indices.
 
-Calls are alike if their arrays have the same shapes, strides, dtypes, GPU and alignment.
+Calls are alike if they have the same `sizes`, update the same input or none, and their arrays have
+the same shapes, strides, dtypes, GPU and alignment.
 """
 
 from __future__ import annotations
@@ -8,12 +9,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from layoutir.caching import Cache
-from layoutir.runtime import arrays, pytorch
+from layoutir.runtime import arrays, overlaps, pytorch
+from layoutir.runtime.binder import are_in_range
+from layoutir.runtime.chain_kernel import Call
 from layoutir.runtime.specialising import MOST_CALLS
-from layoutir.targets.cuda.driver import Launcher
+from layoutir.targets.cuda.driver import Device, Launcher
 
 # No access of a kernel is wider, so no route asks for more alignment.
 WIDEST = 16
@@ -26,19 +30,22 @@ class _Repeat(NamedTuple):
     address: Callable[[Any], int]
     misalignment: int
     """The output's."""
-    clashes: Sequence[range]
-    """For each input, the distances from it at which `out` may overlap it."""
+    inputs: int
+    clashes: Sequence[tuple[int, range]]
+    """An argument's number, and the distances from it at which `out` may overlap it."""
+    limits: Sequence[tuple[int, int]]
+    """An argument's number, and the shortest axis that it indexes."""
+    device: Device
 
 
-def _kinds(given: Sequence[Any]) -> tuple[Hashable, list[int]]:
+def _kind(given: Sequence[Any], out: Any, sizes: Any) -> tuple[Hashable, list[int]]:
     """What decides the launch, and each address. The first is None unless all are plain memory."""
-    plain, kinds, addresses = pytorch.unwatched_type(), [], []
-    kind: Hashable
-    for x in given:
+    plain, kinds, addresses = pytorch.unwatched_type(), list[Hashable](), []
+    for x in given if out is None else (*given, out):
         if type(x) is plain:
             try:
                 at = x.data_ptr()
-                kind = x.shape, x.stride(), x.dtype, x.is_cuda, x.get_device(), at % WIDEST
+                kinds.append((x.shape, x.stride(), x.dtype, x.is_cuda, x.get_device(), at % WIDEST))
             except RuntimeError:
                 # It is sparse or nested.
                 return None, []
@@ -46,11 +53,20 @@ def _kinds(given: Sequence[Any]) -> tuple[Hashable, list[int]]:
                 return None, []
         elif type(x) is getattr(sys.modules.get("cupy"), "ndarray", None):
             at = x.data.ptr
-            kind = x.shape, x.strides, x.dtype, x.data.device_id, at % WIDEST
+            kinds.append((x.shape, x.strides, x.dtype, x.data.device_id, at % WIDEST))
         else:
             return None, []
-        kinds.append(kind)
         addresses.append(at)
+    if out is not None:
+        kinds.append(addresses.index(at))
+    if sizes is not None:
+        if type(sizes) is not dict:
+            return None, []
+        for size in sizes.items():
+            # 1.0 equals 1, but is refused.
+            if type(size[0]) is not str or type(size[1]) is not int:
+                return None, []
+            kinds.append(size)
     return tuple(kinds), addresses
 
 
@@ -59,43 +75,68 @@ class Repeats(Cache[Hashable, _Repeat]):
         super().__init__(MOST_CALLS)
 
     def remember(
-        self, inputs: Sequence[Any], out: Any, y: Any, launch: Launcher, clashes: Sequence[range]
+        self, call: Call, y: Any, launch: Launcher, device: Device, limits: Sequence[int | None]
     ) -> None:
-        """`y` is the result. `launch` takes the first input, `y` and the others' distances."""
-        kinds, addresses = _kinds([*inputs, y])
-        if kinds is None:
+        """`y` is the result, and `limits` are those of the index arrays."""
+        given, inputs = [*call.inputs, *call.tables], len(call.inputs)
+        kind, addresses = _kind(given, call.out, call.sizes)
+        if kind is None or call.bound.is_provisional or self[kind] is not None:
             return
-        if type(y) is pytorch.unwatched_type():
+        # An empty input may have the address of the one that is updated.
+        if (updated := call.bound.arrangement.updated) not in (
+            None,
+            addresses.index(addresses[-1]),
+        ):
+            return
+        if is_torch := type(y) is pytorch.unwatched_type():
             allocate = partial(y.new_empty(0).new_empty, *y.shape or [()])
-            address = type(y).data_ptr
         else:
-            allocate, address = (
-                partial(arrays.cupy_empty, y.device, y.shape, y.dtype),
-                lambda x: x.data.ptr,
-            )
+            allocate = partial(arrays.cupy_empty, y.device, y.shape, y.dtype)
+        address = type(y).data_ptr if is_torch else attrgetter("data.ptr")
+        clashes = [*call.bound.clashes]
+        if call.target:
+            tables = (arrays.cells_of(x, "an index array", call.gpu) for x in call.tables)
+            clashes += [overlaps.clash(table, call.target) for table in tables]
         repeat = _Repeat(
-            launch, arrays.stream_finder(y), allocate, address, addresses[-1] % WIDEST, clashes
+            launch,
+            arrays.stream_finder(y),
+            allocate,
+            address,
+            address(y) % WIDEST,
+            inputs,
+            [x for x in enumerate(clashes) if x[0] != updated],
+            [(number, n) for number, n in enumerate(limits, inputs) if n is not None],
+            device,
         )
-        self.keep((out is None, kinds if out is not None else _kinds(inputs)[0]), repeat)
+        self.keep(kind, repeat)
 
-    def run(self, inputs: Sequence[Any], out: Any) -> Any:
+    def run(self, given: Sequence[Any], out: Any, sizes: Any) -> Any:
         """The result, or None if the call must go through all the checks."""
-        kinds, addresses = _kinds(inputs if out is None else (*inputs, out))
-        if (known := self[out is None, kinds]) is None:
+        kind, addresses = _kind(given, out, sizes)
+        if (known := self[kind]) is None:
             return None
-        launch, stream, allocate, address, misalignment, clashes = known
+        launch, find_stream, allocate, address, misalignment, inputs, clashes, limits, device = (
+            known
+        )
+        stream = find_stream()
+        if limits and not device.is_capturing(stream):
+            for number, limit in limits:
+                if not are_in_range(given[number], limit):
+                    return None
         if out is None:
             dst = address(y := allocate())
             if not dst or dst % WIDEST != misalignment:
                 return None
         else:
             y, dst = out, addresses.pop()
-            for number, at in enumerate(addresses):
-                if dst - at in clashes[number]:
+            for number, distances in clashes:
+                if dst - addresses[number] in distances:
                     return None
             arrays.mark_written(out)
-        places = [src := addresses[0], dst]
-        for at in addresses[1:]:
-            places.append(at - src)
-        launch(places, stream())
+        # A launch takes the first input, the index arrays, the output and the others' distances.
+        src = addresses[0]
+        addresses.append(dst)
+        for _ in range(1, inputs):
+            addresses.append(addresses.pop(1) - src)
+        launch(addresses, stream)
         return y

@@ -22,7 +22,7 @@ from layoutir.ir.signature import Signature, wrong_dtype
 from layoutir.plan.in_place import check_in_place
 from layoutir.runtime import arrays
 from layoutir.runtime.arrangement import Arrangement
-from layoutir.runtime.binder import Bound, are_in_range, check_indices
+from layoutir.runtime.binder import Bound, are_in_range, check_indices, shortest_axes
 from layoutir.runtime.chain_kernel import Call
 from layoutir.runtime.kernel import NAME, Emulation
 from layoutir.runtime.specialising import MOST_CALLS
@@ -134,8 +134,8 @@ class WebGpuKernel(GpuKernel[WebGpuCode]):
 
     def _check_indices(self, tables: Sequence[Tensor], values: Mapping[Expr, int]) -> None:
         """The cells come to the host only if they may be out of range."""
-        for table, limits in zip(tables, self.chain.signature.limits.values(), strict=True):
-            if limits and not are_in_range(table._extremes(), limits, values):
+        for table, extent in zip(tables, shortest_axes(self.chain.signature, values), strict=True):
+            if extent is not None and not are_in_range(table._extremes(), extent):
                 self.chain.signature.check_ranges([x.numpy() for x in tables], values)
 
     def _checked_on_device(

@@ -103,8 +103,8 @@ class Driver:
         return self.kernels[function.value - 1](gx, bx, arguments)
 
 
-@kernels.needs("g++")
-def test_against_a_stand_in_for_the_driver(monkeypatch, tmp_path):
+@pytest.fixture
+def fake(monkeypatch, tmp_path):
     def compile_source(source, arch, version):
         assert (arch, version) == ("sm_90", 12)
         return compilers.Cubin(source.encode(), "")
@@ -121,6 +121,16 @@ def test_against_a_stand_in_for_the_driver(monkeypatch, tmp_path):
     only = driver.Device(0)
     monkeypatch.setattr(driver, "device", lambda ordinal: only)
     monkeypatch.setattr(compilers, "compile_source", compile_source)
+    return fake
+
+
+def pretend_that_tensors_are_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(arrays, "gpu_of", lambda _: arrays.Gpu("torch", 0))
+    monkeypatch.setattr(arrays, "stream_finder", lambda _: lambda: STREAM)
+
+
+@kernels.needs("g++")
+def test_against_a_stand_in_for_the_driver(fake, monkeypatch):
     kernel, rng = lir.compile(CHAIN, "cuda"), np.random.default_rng(0)
     x, rows = rng.integers(0, 999, (90, 200), "int16"), rng.integers(-40, 40, 70)
     for view in (x, x[:, :131].copy(), x.ravel()[1:8001].reshape(40, 200), x[::-2, 1::2]):
@@ -155,9 +165,7 @@ def test_against_a_stand_in_for_the_driver(monkeypatch, tmp_path):
     unread = Array(np.array([3, 900]))
     unread.min = unread.max = unread.get = None
     assert np.array_equal(kernel(Array(x), unread).get(), x[[3, -1]].T)
-    # PyTorch's tensors on the host stand for those on a GPU. A second call takes the short way.
-    monkeypatch.setattr(arrays, "gpu_of", lambda _: arrays.Gpu("torch", 0))
-    monkeypatch.setattr(arrays, "stream_finder", lambda _: lambda: STREAM)
+    pretend_that_tensors_are_on_a_gpu(monkeypatch)
     pad, t = (
         lir.compile(lir.Chain(("n", "m"), "int16").pad([(0, 1), (1, 0)]), "cuda"),
         torch.tensor(x),
@@ -175,6 +183,57 @@ def test_against_a_stand_in_for_the_driver(monkeypatch, tmp_path):
     ]:
         with pytest.raises(lir.LayoutError, match=text):
             pad(given, out=target)
+
+
+def full_checks_of(kernel, monkeypatch):
+    """A list that grows by one with each call that does not take the short way."""
+    calls, checked = [], kernel._checked
+    monkeypatch.setattr(kernel, "_checked", lambda *args: calls.append(1) or checked(*args))
+    return calls
+
+
+@kernels.needs("g++")
+def test_a_repeated_call_with_index_arrays_is_still_checked(fake, monkeypatch):
+    pretend_that_tensors_are_on_a_gpu(monkeypatch)
+    both = lir.concat([lir.Chain(("n",), "int64", name) for name in "ab"])
+    kernel = lir.compile(both[lir.Indices("k")], "cuda")
+    checks, x, spare = full_checks_of(kernel, monkeypatch), torch.arange(40) * 3, torch.arange(12)
+    for a, b, picks in [(x[:8], x[20:28], [0, 15, -16, 9]), (x[30:38], x[2:10], [8, 7, -1, 3])]:
+        rows, out = torch.tensor(picks), torch.zeros(4, dtype=x.dtype)
+        for result in (kernel(a, b, rows), kernel(a, b, rows, out=out)):
+            assert torch.equal(result, torch.cat([a, b])[rows])
+    assert len(checks) == 2
+    for wrong in (16, -17):
+        with pytest.raises(lir.LayoutError, match=f"index {wrong} at"):
+            kernel(a, b, torch.tensor([0, 1, wrong, 2]), out=out)
+    assert torch.equal(out, torch.cat([a, b])[rows])
+    with pytest.raises(lir.LayoutError, match="overlaps an index array"):
+        kernel(a, b, spare[:4], out=spare[2:6])
+    assert torch.equal(kernel(a, b, spare[:8:2]), a[::2])
+    assert torch.equal(kernel(a, b, spare[:4].int()), a[:4])
+    fake.is_capturing = True
+    checks.clear()
+    assert torch.equal(kernel(a, b, torch.tensor([0, 1, 99, 2])), torch.cat([a, b])[[0, 1, -1, 2]])
+    assert not checks
+
+
+@kernels.needs("g++")
+def test_a_repeated_call_keeps_its_sizes_and_whether_it_is_in_place(fake, monkeypatch):
+    pretend_that_tensors_are_on_a_gpu(monkeypatch)
+    write = lir.Chain(("n",), "int32").update_slice(lir.Chain((4,), "int32", "new"), ("p",))
+    kernel = lir.compile(write, "cuda")
+    checks = full_checks_of(kernel, monkeypatch)
+    for turn, p in enumerate(2 * [1, 8]):
+        x, new = torch.arange(16).int() + turn, torch.arange(4).int() - 9 * turn
+        expected, out = torch.cat([x[:p], new, x[p + 4 :]]), torch.full_like(x, -1)
+        for target in (None, out, x):
+            assert torch.equal(kernel(x, new, out=target, sizes={"p": p}), expected)
+    assert len(checks) == 6
+    with pytest.raises(lir.LayoutError, match="overlaps"):
+        kernel(x, x[4:8], out=x, sizes={"p": 1})
+    for sizes in ({"p": 1.0}, {"p": [1]}, {"q": 1}, [("p", 1)], None):
+        with pytest.raises(lir.LayoutError, match="size"):
+            kernel(x, new, sizes=sizes)
 
 
 def test_a_compiler_that_suits_the_driver_and_works_is_chosen(monkeypatch, tmp_path):
