@@ -54,6 +54,13 @@ class Device:
         _call("cuDriverGetVersion", byref(version := c_int()))
         self.cuda_version = version.value // 1000
         self.arch = f"sm_{major.value}{minor.value}"
+        # A stream, and where the answer goes.
+        words = (c_void_p * 2)()
+        self._ask_if_capturing = self._repeatable(
+            "cuStreamIsCapturing",
+            partial(struct.Struct("2P").pack_into, words, 0),
+            *(c_void_p.from_buffer(words, k * ctypes.sizeof(c_void_p)) for k in range(2)),
+        )
 
     @contextmanager
     def _current(self) -> Iterator[None]:
@@ -72,16 +79,32 @@ class Device:
                 _call("cuModuleGetFunction", byref(function), module, name.encode())
         return functions
 
+    def _repeatable(self, function: str, write: Callable[..., None], *args: Any) -> Launcher:
+        """A call that `write(stream, *words)` gives new arguments, made quick for every launch."""
+        call, lock = partial(getattr(library(), function), *args), threading.Lock()
+        current, context = c_void_p(), self._context.value
+        ask_for_context = partial(library().cuCtxGetCurrent, byref(current))
+
+        def run(words: Sequence[int], stream: int) -> None:
+            # The driver copies the arguments before it returns.
+            with lock:
+                write(stream, *words)
+                ask_for_context()
+                if current.value == context:
+                    failure = call()
+                else:
+                    with self._current():
+                        failure = call()
+            if failure:
+                _fail(function, failure)
+
+        return run
+
     def is_capturing(self, stream: int) -> bool:
         """Whether launches go into a graph, so that nothing may be read back."""
-        library().cuCtxGetCurrent(byref(current := c_void_p()))
-        question = "cuStreamIsCapturing", c_void_p(stream), byref(status := c_int())
-        if current.value == self._context.value:
-            _call(*question)
-        else:
-            with self._current():
-                _call(*question)
-        return bool(status.value)
+        status = c_int()
+        self._ask_if_capturing((ctypes.addressof(status),), stream)
+        return status.value != 0
 
     def launcher(self, function: c_void_p, blocks: int, given: Sequence[int | None]) -> Launcher:
         """Each launch supplies the arguments that are None here."""
@@ -92,24 +115,8 @@ class Device:
         places = (ctypes.addressof(words) + 8 * (1 + order.index(k)) for k in range(len(given)))
         shape = map(c_uint, (blocks, 1, 1, THREADS, 1, 1, 0))
         own_stream, arguments = c_void_p.from_buffer(words), (c_void_p * len(given))(*places)
-        launch = partial(library().cuLaunchKernel, function, *shape, own_stream, arguments, None)
-        current, context, lock = c_void_p(), self._context.value, threading.Lock()
-        ask_for_context = partial(library().cuCtxGetCurrent, byref(current))
-
-        def run(addresses: Sequence[int], stream: int) -> None:
-            # The driver copies the arguments before it returns.
-            with lock:
-                write(stream, *addresses)
-                ask_for_context()
-                if current.value == context:
-                    failure = launch()
-                else:
-                    with self._current():
-                        failure = launch()
-            if failure:
-                _fail("cuLaunchKernel", failure)
-
-        return run
+        fixed = function, *shape, own_stream, arguments, None
+        return self._repeatable("cuLaunchKernel", write, *fixed)
 
 
 _devices: dict[int, Device] = {}

@@ -30,7 +30,8 @@ class _Repeat(NamedTuple):
     address: Callable[[Any], int]
     misalignment: int
     """The output's."""
-    inputs: int
+    others: int
+    """How many inputs follow the first."""
     clashes: Sequence[tuple[int, range]]
     """An argument's number, and the distances from it at which `out` may overlap it."""
     limits: Sequence[tuple[int, int]]
@@ -40,7 +41,8 @@ class _Repeat(NamedTuple):
 
 def _kind(given: Sequence[Any], out: Any, sizes: Any) -> tuple[Hashable, list[int]]:
     """What decides the launch, and each address. The first is None unless all are plain memory."""
-    plain, kinds, addresses = pytorch.unwatched_type(), list[Hashable](), []
+    kinds: list[Hashable] = []
+    plain, addresses = pytorch.unwatched_type(), []
     for x in given if out is None else (*given, out):
         if type(x) is plain:
             try:
@@ -103,7 +105,7 @@ class Repeats(Cache[Hashable, _Repeat]):
             allocate,
             address,
             address(y) % WIDEST,
-            inputs,
+            inputs - 1,
             [x for x in enumerate(clashes) if x[0] != updated],
             [(number, n) for number, n in enumerate(limits, inputs) if n is not None],
             device,
@@ -115,7 +117,7 @@ class Repeats(Cache[Hashable, _Repeat]):
         kind, addresses = _kind(given, out, sizes)
         if (known := self[kind]) is None:
             return None
-        launch, find_stream, allocate, address, misalignment, inputs, clashes, limits, device = (
+        launch, find_stream, allocate, address, misalignment, others, clashes, limits, device = (
             known
         )
         stream = find_stream()
@@ -134,9 +136,9 @@ class Repeats(Cache[Hashable, _Repeat]):
                     return None
             arrays.mark_written(out)
         # A launch takes the first input, the index arrays, the output and the others' distances.
-        src = addresses[0]
         addresses.append(dst)
-        for _ in range(1, inputs):
-            addresses.append(addresses.pop(1) - src)
+        while others:
+            addresses.append(addresses.pop(1) - addresses[0])
+            others -= 1
         launch(addresses, stream)
         return y

@@ -70,7 +70,8 @@ class Driver:
         version._obj.value = 12080
 
     def cuStreamIsCapturing(self, stream, status):
-        status._obj.value = self.is_capturing
+        assert self.depth == 1 and stream.value == STREAM
+        ctypes.c_int.from_address(status.value).value = self.is_capturing
 
     def cuCtxGetCurrent(self, context):
         context._obj.value = 1
