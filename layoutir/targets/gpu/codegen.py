@@ -16,9 +16,11 @@ from layoutir.targets.gpu.divisions import place_of, reciprocals
 from layoutir.targets.gpu.program import (
     THREAD,
     THREADS,
+    WORD,
     Branch,
     GpuRoute,
     Permute,
+    Place,
     PutField,
     SpliceWords,
     Statement,
@@ -135,12 +137,21 @@ def _hoist(f: GpuBuilder, loop: UnrolledLoop) -> None:
             f.tir(node)
 
 
+def _hoist_picks(f: GpuBuilder, steps: Sequence[Statement]) -> None:
+    """The cells of a word share most of their addresses, which each branch would work out anew."""
+    sources = (x.source for x in steps if isinstance(x, Transfer) and x.size < WORD)
+    for source in (x for x in sources if isinstance(x, Place) and x.space == "shared"):
+        if not ex.lookups(offset := ex.as_expr(source.offset + source.byte)):
+            f.tir(offset)
+
+
 def _branch(
     f: GpuBuilder, condition: Expr, body: Sequence[Statement], otherwise: Sequence[Statement]
 ) -> None:
     if condition in (TRUE, FALSE):
         _write(f, body if condition else otherwise)
         return
+    _hoist_picks(f, [*body, *otherwise])
     with f.when(condition):
         _write(f, body)
     if otherwise:

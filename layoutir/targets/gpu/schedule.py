@@ -141,7 +141,10 @@ class _Scheduler:
         given, sample = self._arrangement, self._sample(1)
         # Shared memory takes a box only if it reads one input.
         enough = _GOOD if given.origins else _POOR
-        if given.parameters or (merit := _merit(whole.parts, sample)) >= enough:
+        if given.parameters:
+            return None
+        is_busy = count(whole.parts, sample, corners=False).instructions_per_byte > MOST_PER_BYTE
+        if (merit := _merit(whole.parts, sample)) >= enough and not is_busy:
             return None
         plan = given.plan(_MOST_BOXES + len(given.origins))
         parts = tuple(self.best(box, hopeful=False) for box in plan.boxes if plan.boxes[1:])

@@ -71,7 +71,9 @@ class StagingSide:
     def position(self) -> tuple[Expr, Expr, Expr]:
         """A thread's row and word, and the condition that there is one."""
         slot = _SLOT // WARP * self.lanes + _SLOT % WARP % self.lanes
-        row, word = slot // self.slots, slot % self.slots
+        row, word = (
+            digits_of(slot, [self.rows, self.slots]) if self.rows > 1 else (ex.as_expr(0), slot)
+        )
         limits = ((_SLOT % WARP, self.lanes), (row, self.rows), (word, self.words))
         return row, word, ex.all_of(ex.compare("<", x, limit) for x, limit in limits)
 
@@ -91,6 +93,8 @@ class _Pick(NamedTuple):
     fills: list[tuple[Expr, bytes]]
     word: Expr
     byte: Expr
+    offset: Expr
+    """Of the word and the byte together, which is less work where words are not swizzled."""
 
     @property
     def reads(self) -> Expr:
@@ -212,7 +216,7 @@ class Staging:
                 list(zip(guards, (d for _, d in tile.fills), strict=True)),
                 ex.substitute(byte, cell),
             )
-            return _Pick(inside, fills, scope.simplify(here // width), scope.simplify(here % width))
+            return _Pick(inside, fills, *map(scope.simplify, (here // width, here % width, here)))
 
         outputs = map(self._output, range(self.group.count))
         return [(offset, list(map(pick, cells))) for offset, cells in outputs]
@@ -280,10 +284,8 @@ class Staging:
                 places = (0 if x.reads == FALSE else kept[x.word] + x.byte.leaf for x in picks)
                 steps.append(Permute(0, tuple(at + k for at in places for k in range(size))))
             for lane, pick in enumerate(picks):
-                held, source = (
-                    word._replace(byte=lane * size),
-                    Place("shared", layout.place(pick.word) * width + pick.byte),
-                )
+                held, at = word._replace(byte=lane * size), layout.place(pick.word) * width
+                source = Place("shared", at + pick.byte if layout.terms else pick.offset)
                 if kept:
                     steps += [
                         Transfer(held, data, size, guard) for guard, data in reversed(pick.fills)

@@ -15,8 +15,9 @@ from layoutir.arith.normal.sums import Atom
 from layoutir.arith.sizes import dot
 from layoutir.plan import Box
 from layoutir.plan.estimates import typical
-from layoutir.targets.gpu.counting import Sample
+from layoutir.targets.gpu.counting import Sample, count
 from layoutir.targets.gpu.footprint import BlockTile, Footprint
+from layoutir.targets.gpu.instructions import MOST_PER_BYTE
 from layoutir.targets.gpu.program import SECTOR, THREADS, WARP, WORD, Part, is_multiple
 from layoutir.targets.gpu.staging import Staging, StagingSide
 
@@ -29,6 +30,8 @@ _MOST_TURNS = 34
 _LONGEST_PERIOD = 256
 _TRIES, _GROUPED_TRIES, _TOLERANCE = 8, 4, 0.9
 _FEWER_LANES = (24, 16)
+# A tile whose stores fill sectors less well must bring the instructions down to this share.
+_LEANER = 0.85
 
 
 class _Term(NamedTuple):
@@ -84,9 +87,9 @@ class _Sizer:
         for term in sorted(self._terms):
             if term.weight > max(2 * span, span + SECTOR) or term.weight >= read_run:
                 break
-            count = int(min(_cells_for(read_run, term.weight), term.extent))
-            sizes[term.axis] = max(sizes[term.axis], self._fitted(term.axis, count * term.unit))
-            span = max(span, term.weight * count)
+            steps = int(min(_cells_for(read_run, term.weight), term.extent))
+            sizes[term.axis] = max(sizes[term.axis], self._fitted(term.axis, steps * term.unit))
+            span = max(span, term.weight * steps)
         for k in reversed(range(len(axes))):
             while (
                 math.prod(sizes) * self._itemsize < _LEAST_WORDS * WORD
@@ -230,4 +233,21 @@ def through_shared_memory(
     if not tried:
         return None
     _, staging, layout = min(tried, key=lambda attempt: attempt[0])
-    return staging.part(layout)
+    part, in_rows = staging.part(layout), [x for x in near if x.stores.rows > 1]
+    if itemsize < WORD and in_rows and (own := _instructions(part, sample)) > MOST_PER_BYTE:
+        other = _with_fixed_columns(in_rows[0])
+        layout, clashes = other.derive_swizzle(sample)
+        if not clashes and _instructions(leaner := other.part(layout), sample) < _LEANER * own:
+            return leaner
+    return part
+
+
+def _instructions(part: Part, sample: Sample) -> float:
+    return count([part], sample, corners=False).instructions_per_byte
+
+
+def _with_fixed_columns(staging: Staging) -> Staging:
+    """A thread stores the same words of every row, so it works out where they come from once."""
+    words = staging.stores.words
+    slots = -(-words // THREADS) * THREADS if words > THREADS else 1 << (words - 1).bit_length()
+    return replace(staging, stores=replace(staging.stores, slots=slots))

@@ -23,6 +23,7 @@ from layoutir.targets.cuda.emulator import CudaEmulator
 from layoutir.targets.cuda.kernel import CudaKernel
 from layoutir.targets.gpu import counting, direct
 from layoutir.targets.gpu.divisions import reciprocals
+from layoutir.targets.gpu.instructions import MOST_PER_BYTE
 from layoutir.targets.gpu.program import Permute, every_statement, kernel_name
 from layoutir.targets.offload import Buffer
 from tests.support import devices, kernels
@@ -227,6 +228,10 @@ LARGE = [
     ),
     (lir.Chain(("n", "w"), "float16")[:, :5].pad([(0, 0), (1, 0)]), [(3000, 7), (3000, 90)]),
     (lir.Chain((1001, 603), "uint8").transpose(), [(1001, 603)]),
+    (
+        lir.Chain((2, 60, 224, 3), "uint8").pad([(0, 0), (3, 3), (3, 3), (0, 0)], 7),
+        [(2, 60, 224, 3)],
+    ),
     (lir.Chain((70, 83, 3, 3), "int8").transform_layout("OIhw4i16o4i", 1), [(70, 83, 3, 3)]),
 ]
 
@@ -316,3 +321,5 @@ def test_costs_see_alignment_instructions_and_waiting(monkeypatch):
         and copied.instructions_per_byte < 1 < padded.instructions_per_byte
     )
     assert copied.bytes_in_flight == 8 * 256 * 4 * 16
+    image = lir.Chain((256, 224, 224, 3), "uint8").pad([(0, 0), (3, 3), (3, 3), (0, 0)])
+    assert cuda(image).cost().instructions_per_byte < MOST_PER_BYTE
