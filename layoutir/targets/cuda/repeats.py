@@ -84,11 +84,9 @@ class Repeats(Cache[Hashable, _Repeat]):
         kind, addresses = _kind(given, call.out, call.sizes)
         if kind is None or call.bound.is_provisional or self[kind] is not None:
             return
+        updated = call.bound.arrangement.updated
         # An empty input may have the address of the one that is updated.
-        if (updated := call.bound.arrangement.updated) not in (
-            None,
-            addresses.index(addresses[-1]),
-        ):
+        if updated not in (None, addresses.index(addresses[-1])):
             return
         if is_torch := type(y) is pytorch.unwatched_type():
             allocate = partial(y.new_empty(0).new_empty, *y.shape or [()])

@@ -229,7 +229,7 @@ def test_a_repeated_call_keeps_its_sizes_and_whether_it_is_in_place(fake, monkey
         expected, out = torch.cat([x[:p], new, x[p + 4 :]]), torch.full_like(x, -1)
         for target in (None, out, x):
             assert torch.equal(kernel(x, new, out=target, sizes={"p": p}), expected)
-    assert len(checks) == 6
+    assert torch.equal(kernel._unseen(x, new, sizes={"p": 8}), expected) and len(checks) == 6
     with pytest.raises(lir.LayoutError, match="overlaps"):
         kernel(x, x[4:8], out=x, sizes={"p": 1})
     for sizes in ({"p": 1.0}, {"p": [1]}, {"q": 1}, [("p", 1)], None):
