@@ -245,6 +245,28 @@ def test_only_a_digit_with_an_offset_is_hidden():
     assert "//" in lir.lower(tiled).script() and "~" not in lir.lower(tiled).script()
     once = lir.lower(tiled[1:])
     assert "~" in once.script() and shielded(once).script() == once.script()
+    unpacked = lir.lower(
+        Chain((4, 4), "int32").reindex("lambda i: [(i + 3) // 4, (i + 3) % 4]", (9,))
+    )
+    assert unpacked.script().count("~~") == 1
+
+
+@pytest.mark.parametrize(
+    ("start", "binding"), [(1, lambda i: i), (0, lambda i: i + 1), (0, lambda i: i * -1)]
+)
+def test_an_offset_from_a_loop_or_a_binding_is_hidden_too(start, binding):
+    @T.prim_func(s_tir=True)
+    def picks(A: T.Buffer((4,), "int32"), B: T.Buffer((16,), "int32")):
+        for i in T.serial(start, start + 16):
+            with T.sblock("pick"):
+                u = T.axis.opaque(16, i - start)
+                v = T.axis.opaque((-16, 17), binding(i))
+                B[u] = A[v // 2 % 4]
+
+    hidden, x = shielded(picks), np.arange(4, dtype="int32")
+    found = schedules.run(hidden, x, np.zeros(16, "int32"))[1]
+    assert "~" in hidden.script()
+    assert np.array_equal(found, binding(np.arange(16) + start) // 2 % 4)
 
 
 @pytest.mark.parametrize(

@@ -237,6 +237,17 @@ def test_a_repeated_call_keeps_its_sizes_and_whether_it_is_in_place(fake, monkey
             kernel(x, new, sizes=sizes)
 
 
+@kernels.needs("g++")
+def test_an_empty_input_at_the_address_of_out_does_not_make_a_call_in_place(fake):
+    a, b, c = (lir.Chain((n,), "int32", name) for n, name in (("n", "a"), (8, "b"), (4, "c")))
+    kernel = lir.compile(lir.concat([a, b.update_slice(c, (0,))]), "cuda")
+    x, new = np.arange(24, dtype="int32").reshape(3, 8), np.full(4, -1, "int32")
+    for source, out in ((x[0], x[0]), (x[1], x[2])):
+        expected = [*new, *source[4:]]
+        kernel(Array(out[:0]), Array(source), Array(new), out=Array(out))
+        assert out.tolist() == expected
+
+
 def test_a_compiler_that_suits_the_driver_and_works_is_chosen(monkeypatch, tmp_path):
     pytest.importorskip("cuda.bindings")
     (broken := tmp_path / "nvcc").write_text('#!/bin/sh\necho release 11.8\ntest "$1" = --version')
