@@ -98,7 +98,10 @@ class Expr:
         raise LayoutError(f"`{self}` is symbolic and has no truth value; give its sizes first")
 
     def _with(self, op: str, other: IntLike) -> Expr:
-        """An index of a map that is being traced does the sum itself, as it asks of NumPy."""
+        """By NumPy's convention, `__array_ufunc__ = None` asks for `other`'s reflected operator.
+
+        The indices that a map's lambda is called on do so, which makes `n - i` work.
+        """
         if getattr(other, "__array_ufunc__", op) is None:
             return NotImplemented  # type: ignore[no-any-return]
         return binary(op, self, other)

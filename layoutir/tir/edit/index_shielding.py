@@ -1,9 +1,9 @@
 """Respell the indices that TVM would compile wrongly, or give too much memory.
 
-When TVM 0.27 flattens a buffer, it often loses the offset of a digit whose dividend does not count
-up from 0: `(31 - x) % 8`, `(x + 1) // 2 % 2`, and even `(x + 3) // 4` once the loop is fused with
-another. It leaves an index alone if it cannot read all of it, and LLVM removes the `~~` that stops
-it.
+A digit is a `//` or a `%` in an index. When TVM 0.27 flattens a buffer, it often loses the offset
+of a digit whose dividend does not count up from 0: `(31 - x) % 8`, `(x + 1) // 2 % 2`, and even
+`(x + 3) // 4` once the loop is fused with another. It leaves an index alone if it cannot read all
+of it, so such a digit is hidden behind `~~`, which LLVM removes.
 """
 
 from __future__ import annotations
