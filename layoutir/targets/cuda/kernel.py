@@ -19,7 +19,7 @@ from layoutir.ir.chain import Chain
 from layoutir.runtime import arrays, pytorch
 from layoutir.runtime.arrangement import Arrangement
 from layoutir.runtime.arrays import Gpu
-from layoutir.runtime.binder import Bound, check_indices, shortest_axes
+from layoutir.runtime.binder import Bound, check_indices
 from layoutir.runtime.chain_kernel import Call
 from layoutir.runtime.index_tables import made_up_indices
 from layoutir.runtime.kernel import NAME, Emulation
@@ -91,7 +91,7 @@ class CudaKernel(GpuKernel[CudaCode], OffloadKernel[CudaCode]):
         self, chain: Chain, arch: str | None = None, verify: bool = False, lazy: bool = False
     ) -> None:
         self.arch = compilers.checked_arch("sm_80" if arch is None else arch)
-        self._repeats = Repeats()
+        self._repeats = Repeats(chain.signature)
         super().__init__(chain, verify, lazy)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -141,8 +141,7 @@ class CudaKernel(GpuKernel[CudaCode], OffloadKernel[CudaCode]):
             tables = [arrays.cells_of(g, "an index array", gpu).address for g in call.tables]
             launch([src, *tables, dst, *origins], stream)
             arrays.mark_written(y)
-            limits = shortest_axes(self.chain.signature, bound.values)
-            self._repeats.remember(call, y, launch, device, limits)
+            self._repeats.remember(call, y, launch, device)
         return y
 
     def __call__(

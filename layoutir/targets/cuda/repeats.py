@@ -13,8 +13,9 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from layoutir.caching import Cache
+from layoutir.ir.signature import Signature
 from layoutir.runtime import arrays, overlaps, pytorch
-from layoutir.runtime.binder import are_in_range
+from layoutir.runtime.binder import are_in_range, shortest_axes
 from layoutir.runtime.chain_kernel import Call
 from layoutir.runtime.specialising import MOST_CALLS
 from layoutir.targets.cuda.driver import Device, Launcher
@@ -73,13 +74,12 @@ def _kind(given: Sequence[Any], out: Any, sizes: Any) -> tuple[Hashable, list[in
 
 
 class Repeats(Cache[Hashable, _Repeat]):
-    def __init__(self) -> None:
+    def __init__(self, signature: Signature) -> None:
         super().__init__(MOST_CALLS)
+        self._signature = signature
 
-    def remember(
-        self, call: Call, y: Any, launch: Launcher, device: Device, limits: Sequence[int | None]
-    ) -> None:
-        """`y` is the result, and `limits` are those of the index arrays."""
+    def remember(self, call: Call, y: Any, launch: Launcher, device: Device) -> None:
+        """`y` is the result."""
         given, inputs = [*call.inputs, *call.tables], len(call.inputs)
         kind, addresses = _kind(given, call.out, call.sizes)
         if kind is None or call.bound.is_provisional or self[kind] is not None:
@@ -97,6 +97,7 @@ class Repeats(Cache[Hashable, _Repeat]):
         if call.target:
             tables = (arrays.cells_of(x, "an index array", call.gpu) for x in call.tables)
             clashes += [overlaps.clash(table, call.target) for table in tables]
+        limits = shortest_axes(self._signature, call.bound.values)
         repeat = _Repeat(
             launch,
             arrays.stream_finder(y),

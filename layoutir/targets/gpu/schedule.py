@@ -19,7 +19,7 @@ from layoutir.plan.estimates import typical
 from layoutir.runtime.arrangement import Arrangement
 from layoutir.runtime.index_tables import made_up_indices
 from layoutir.targets.gpu import direct, fields
-from layoutir.targets.gpu.counting import Sample, count
+from layoutir.targets.gpu.counting import Sample, Traffic, count
 from layoutir.targets.gpu.divisions import with_short_dividends
 from layoutir.targets.gpu.instructions import MOST_PER_BYTE
 from layoutir.targets.gpu.interior import with_interior
@@ -50,8 +50,11 @@ _ALIGNED = {SRC_ADDRESS: 0, DST_ADDRESS: 0}
 
 
 def _merit(parts: tuple[Part, ...], sample: Sample) -> float:
-    """The share of a copy's speed that sectors, instructions and loads in flight leave."""
-    traffic = count(parts, sample, corners=False)
+    return _share_of_a_copy(parts, count(parts, sample, corners=False))
+
+
+def _share_of_a_copy(parts: tuple[Part, ...], traffic: Traffic) -> float:
+    """How much of a copy's speed the sectors, instructions and loads in flight leave."""
     issued = max(traffic.instructions_per_byte / MOST_PER_BYTE, 1)
     waiting = traffic.bytes_in_flight(max(part.shared_bytes for part in parts)) / _ENOUGH_IN_FLIGHT
     # This only breaks ties, since a block that mostly fills has little to wait for.
@@ -143,8 +146,9 @@ class _Scheduler:
         enough = _GOOD if given.origins else _POOR
         if given.parameters:
             return None
-        is_busy = count(whole.parts, sample, corners=False).instructions_per_byte > MOST_PER_BYTE
-        if (merit := _merit(whole.parts, sample)) >= enough and not is_busy:
+        traffic = count(whole.parts, sample, corners=False)
+        merit = _share_of_a_copy(whole.parts, traffic)
+        if merit >= enough and traffic.instructions_per_byte <= MOST_PER_BYTE:
             return None
         plan = given.plan(_MOST_BOXES + len(given.origins))
         parts = tuple(self.best(box, hopeful=False) for box in plan.boxes if plan.boxes[1:])

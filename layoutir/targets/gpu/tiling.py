@@ -15,6 +15,7 @@ from layoutir.arith.normal.sums import Atom
 from layoutir.arith.sizes import dot
 from layoutir.plan import Box
 from layoutir.plan.estimates import typical
+from layoutir.plan.shuffles import power_above
 from layoutir.targets.gpu.counting import Sample, count
 from layoutir.targets.gpu.footprint import BlockTile, Footprint
 from layoutir.targets.gpu.instructions import MOST_PER_BYTE
@@ -107,10 +108,15 @@ def _cells_for(run: int, step: int) -> int:
     return -(-run // (step * whole)) * whole if step * whole <= 4 * run else -(-run // step)
 
 
+def _padded(words: int, threads: int) -> int:
+    """The fewest slots for so many words that divide `threads`, or are a multiple of it."""
+    return -(-words // threads) * threads if words > threads else power_above(words)
+
+
 def _sides(rows: int, words: int, is_shifted: bool) -> list[StagingSide]:
     """Rows end to end, or each with warps of its own."""
-    padded = -(-words // WARP) * WARP if words > WARP else 1 << (words - 1).bit_length()
-    return [StagingSide(rows, words, slots, is_shifted) for slots in dict.fromkeys([words, padded])]
+    choices = dict.fromkeys([words, _padded(words, WARP)])
+    return [StagingSide(rows, words, slots, is_shifted) for slots in choices]
 
 
 def _alignment(start: IntLike, run: int) -> int:
@@ -206,7 +212,10 @@ def through_shared_memory(
     hopeful: bool,
     most_bytes: int,
 ) -> Part | None:
-    """The best tile that is free of bank conflicts, or else the one with the fewest."""
+    """The best tile that is free of bank conflicts, or else the one with the fewest.
+
+    If its narrow cells take too many instructions, a tile that takes clearly fewer replaces it.
+    """
     if not box.axes or not box.reads:
         return None
     sizer = _Sizer(box, itemsize)
@@ -248,6 +257,5 @@ def _instructions(part: Part, sample: Sample) -> float:
 
 def _with_fixed_columns(staging: Staging) -> Staging:
     """A thread stores the same words of every row, so it works out where they come from once."""
-    words = staging.stores.words
-    slots = -(-words // THREADS) * THREADS if words > THREADS else 1 << (words - 1).bit_length()
+    slots = _padded(staging.stores.words, THREADS)
     return replace(staging, stores=replace(staging.stores, slots=slots))
